@@ -1,0 +1,66 @@
+"""A laboratory for on-line learning rules on biased inputs."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pblab._core import __version__ as __version__
+
+# `rules` and `experiments` are links to top-level folders. A clone on Windows has files in their place.
+if not (Path(__file__).parent / "rules").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+if TYPE_CHECKING:
+    from pblab import theory
+    from pblab._core.curves import Curves
+    from pblab._core.problem import Problem, Start
+    from pblab._output.files import load
+    from pblab._plugin.loading import load_rule
+    from pblab._plugin.rule import Rule
+    from pblab._verbs.check import check_rule
+    from pblab._verbs.compare import Agreement, compare
+    from pblab._verbs.examples import examples
+    from pblab._verbs.simulate import simulate
+
+__all__ = [
+    "Agreement",
+    "Curves",
+    "Problem",
+    "Rule",
+    "Start",
+    "check_rule",
+    "compare",
+    "examples",
+    "load",
+    "load_rule",
+    "simulate",
+    "theory",
+]
+
+# Each name is imported at its first use, so that `pblab --help` and `load` do not wait for torch.
+_HOMES = {
+    "Agreement": "_verbs.compare",
+    "Curves": "_core.curves",
+    "Problem": "_core.problem",
+    "Rule": "_plugin.rule",
+    "Start": "_core.problem",
+    "check_rule": "_verbs.check",
+    "compare": "_verbs.compare",
+    "examples": "_verbs.examples",
+    "load": "_output.files",
+    "load_rule": "_plugin.loading",
+    "simulate": "_verbs.simulate",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "theory":
+            return importlib.import_module("pblab.theory")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pblab' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"pblab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+"""The vocabulary that every other layer shares. Nothing here imports torch."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,49 @@
+"""The times at which a curve is recorded."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pblab._core.values import Floats
+
+_PER_DECADE = 20
+
+
+def example_counts(times: ArrayLike, N: int) -> Floats:
+    """The whole number of examples at each time. One number stands for a logarithmic grid that ends on it."""
+    try:
+        given = np.asarray(times)
+        if given.dtype.kind not in "iuf" or given.ndim > 1 or given.size == 0:
+            raise ValueError
+    except (TypeError, ValueError):
+        raise ValueError(f"times is {times!r:.60}, but must be a number or a flat sequence of numbers.") from None
+    t = given.astype(np.float64)
+    if (bad := t[~((t >= 0) & (t <= 1e100))]).size:
+        raise ValueError(f"A time is {bad[0]}, but t = examples / N must be from 0 to 1e100.")
+    if t.ndim == 0:
+        return _grid(float(t), N)
+    if (drops := np.flatnonzero(np.diff(t) < 0)).size:
+        raise ValueError(f"times must rise, but {t[drops[0] + 1]:g} follows {t[drops[0]]:g}. Sort them.")
+    return np.rint(t * N)
+
+
+def _grid(t_max: float, N: int) -> Floats:
+    first, last = (math.floor(_PER_DECADE * math.log10(t)) for t in (0.5 / N, max(t_max, 0.5 / N)))
+    # Python's power, because NumPy's may differ in the last bit between processors.
+    below = [10 ** (k / _PER_DECADE) for k in range(first, last + 1)]
+    return np.unique(np.rint(N * np.minimum([0.0, *below, t_max], t_max)))
+
+
+def thinned(t: Floats, most: int) -> NDArray[np.bool_]:
+    """Which of the rising times to show: all, or some that look even on both a linear and a logarithmic axis."""
+    chosen = np.full(t.size, t.size <= most)
+    if t.size > most:
+        for places in (np.linspace(t[0], t[-1], most // 2), np.geomspace(t[t > 0][0], t[-1], most // 2)):
+            chosen[np.minimum(np.searchsorted(t, places), t.size - 1)] = True
+    return chosen
+
+
+def in_spans(t: Floats, spans: list[list[float]]) -> NDArray[np.bool_]:
+    first, last = np.reshape(spans, (-1, 2)).T
+    return np.asarray(((t[:, None] > first) & (t[:, None] <= last)).any(axis=1))

@@ -1,0 +1,62 @@
+"""Checks of single arguments, with messages that name the value and what is allowed."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+def real(name: str, value: Any) -> float:
+    try:
+        if isinstance(value, str | bytes | bool):
+            raise TypeError
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{name} is {value!r}, but must be a number, such as 0.5.") from None
+    if not math.isfinite(number):
+        raise ValueError(f"{name} is {number}, but must be a finite number.")
+    return number
+
+
+def positive(name: str, value: Any) -> float:
+    number = real(name, value)
+    if number <= 0:
+        raise ValueError(f"{name} is {number}, but must be positive.")
+    return number
+
+
+def whole(name: str, value: Any, lowest: int, highest: int) -> int:
+    number = real(name, value)
+    if not number.is_integer() or not lowest <= int(value) <= highest:
+        raise ValueError(f"{name} is {value}, but must be a whole number from {lowest:,} to {highest:,}.")
+    return int(value)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing."""
+    by_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_case, n=1)
+    return f" Did you mean {by_case[nearest[0]]!r}?" if nearest else ""
+
+
+def one_of(name: str, value: Any, allowed: Iterable[str]) -> str:
+    words = list(allowed)
+    if not isinstance(value, str) or value not in words:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(words)}.{suggestion(str(value), words)}")
+    return value
+
+
+def require_memory(needed: float, purpose: str, remedy: str, available: float | None = None) -> None:
+    free = psutil.virtual_memory().available if available is None else available
+    if needed > free:
+        raise ValueError(
+            f"{purpose} would need about {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
+            + remedy
+        )

@@ -1,0 +1,1 @@
+"""Rules: how they are found, checked, called and captured as scalar programs."""

@@ -1,0 +1,69 @@
+"""A rule as a straight-line scalar program, and the one table of its operators.
+
+Every value is a real of the run's dtype; truth is 1 or 0. Constants are read from an array, so the program's text,
+and the kernel compiled from it, does not depend on a parameter's value.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Operator(NamedTuple):
+    """An operator's text for each target."""
+
+    numba: str
+
+
+def _library(name: str) -> Operator:
+    return Operator(f"math.{name}({{0}})")
+
+
+def _comparison(symbol: str) -> Operator:
+    return Operator(f"real({{0}} {symbol} {{1}})")
+
+
+OPERATORS: dict[str, Operator] = {
+    "add": Operator("{0} + {1}"),
+    "sub": Operator("{0} - {1}"),
+    "mul": Operator("{0} * {1}"),
+    "div": Operator("{0} / {1}"),
+    "neg": Operator("-{0}"),
+    "abs": Operator("abs({0})"),
+    "pow": Operator("{0} * {0} if {1} == 2 else math.pow({0}, {1})"),
+    "fmod": Operator("np.fmod({0}, {1})"),
+    "atan2": Operator("math.atan2({0}, {1})"),
+    "floor": Operator("np.floor({0})"),
+    "round": Operator("np.rint({0})"),
+    "where": Operator("{1} if {0} != 0 else {2}"),
+    "lt": _comparison("<"),
+    "le": _comparison("<="),
+    "eq": _comparison("=="),
+    "ne": _comparison("!="),
+    **{name: _library(name) for name in ("sqrt", "exp", "expm1", "log", "log1p", "erf", "erfc")},
+    **{name: _library(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
+    **{name: _library(name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+}
+
+
+class Step(NamedTuple):
+    target: str
+    operator: str
+    operands: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Steps over the inputs, the constants c0, c1, … and earlier steps v0, v1, …"""
+
+    steps: tuple[Step, ...]
+    constants: tuple[float, ...]
+    result: str
+
+    def reads(self, name: str) -> bool:
+        return name == self.result or any(name in step.operands for step in self.steps)
+
+    def lines(self, target: str) -> list[str]:
+        """One assignment for each step."""
+        return [
+            f"{step.target} = {getattr(OPERATORS[step.operator], target).format(*step.operands)}" for step in self.steps
+        ]
