@@ -1,0 +1,87 @@
+"""The `torch` engine, which is the model's definition: batched tensors on any device, any valid rule."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.linalg import vecdot, vector_norm
+
+from pblab._core.values import Floats, Integers
+from pblab.engines.base import ALIVE, Batch, Engine, limits_of_Q
+from pblab.engines.draws import draw, labels
+
+
+class Batched(Engine):
+    name = "torch"
+
+    def __init__(self, batch: Batch) -> None:
+        self.problem, self.eta, self.stream = batch.learner.problem, batch.learner.eta, batch.stream
+        self.device, self.rule = batch.device, batch.learner.rule.on_device(batch.device)
+        self.teacher, self.student = (torch.from_numpy(rows).to(self.device) for rows in batch.weights())
+        self.runs = torch.from_numpy(batch.indices).to(self.device)
+        self.lambda2 = torch.from_numpy(batch.lambda2()).to(self.student)
+        self.failed_at = torch.full_like(self.runs, ALIVE)
+        self.shortest, self.longest = (limit**0.5 for limit in limits_of_Q(self.rule.dtype))
+        self.reads_shape = not {"omega", "theta", "lambda1"}.isdisjoint(self.rule.inputs)
+
+    def advance(self, first: int, stops: Integers) -> Floats:
+        return self.walk(first, stops).cpu().numpy()
+
+    @torch.inference_mode()
+    def walk(self, first: int, stops: Integers) -> Tensor:
+        """`advance`, left on the device. Nothing in it waits for the device."""
+        last, N, wanted = int(stops[-1]), self.problem.N, set(stops.tolist())
+        rates = torch.from_numpy(self.eta.for_examples(first, last, N) / N).to(self.student)
+        records = [self.measure()] if first in wanted else []
+        inputs, learned = torch.empty_like(self.student), torch.full_like(self.runs, first)
+        # Drawing many examples at once spreads the cost of the generator's many small operations.
+        size = max(1, min(256, (2**21 if self.device.type == "cpu" else 2**28) // self.student.numel()))
+        for begin in range(first, last, size):
+            examples = torch.arange(begin, min(begin + size, last), device=self.device)
+            signs, noise = draw(self.stream, N, self.runs, examples)
+            times = (examples.double() / N).to(inputs.dtype)[:, None].repeat(1, len(self.runs))
+            block = zip(signs, noise.to(inputs.dtype), times, rates[begin - first :][:size], strict=True)
+            for count, (entries, flips, t, rate) in enumerate(block, begin + 1):
+                learned += self.learn(inputs.copy_(entries), flips, t, rate)
+                if count in wanted:
+                    records.append(self.measure())
+        unchanged = self.is_sound(vector_norm(self.student, dim=1)) | (self.failed_at != ALIVE)
+        self.failed_at.copy_(torch.where(unchanged, self.failed_at, learned))
+        return torch.stack(records, -1)
+
+    def learn(self, inputs: Tensor, noise: Tensor, t: Tensor, rate: Tensor) -> Tensor:
+        """J ← J + (η/N) ξ T F[J, u, T]. Returns which runs could still take the step."""
+        J, u, T = vector_norm(self.student, dim=1), vecdot(self.student, inputs), labels(self.teacher, inputs, noise)
+        F = self.rule({"J": J, "u": u, "T": T, "t": t, "lambda2": self.lambda2, **self.shape()})
+        sound = self.is_sound(J)
+        self.student.addcmul_(inputs, torch.where(sound, rate * T * F, 0).unsqueeze(1))
+        return sound
+
+    def is_sound(self, J: Tensor) -> Tensor:
+        return (J.clamp(self.shortest, self.longest) == J) | J.logical_not()
+
+    def shape(self) -> dict[str, Tensor]:
+        if not self.reads_shape:
+            return {}
+        Q, R, S, across = self.measure()
+        length = torch.where(Q == 0, torch.inf, Q.sqrt())
+        theta = torch.where(Q == 0, torch.pi / 2, torch.atan2(across, R))
+        values = {"omega": (R / length).clamp(-1, 1), "theta": theta, "lambda1": S / length}
+        return {name: value.to(self.rule.dtype) for name, value in values.items()}
+
+    def measure(self) -> Tensor:
+        student, teacher = self.student.double(), self.teacher.double()
+        R = vecdot(student, teacher)
+        across = vector_norm(student - R[:, None] * teacher, dim=1)
+        return torch.stack([vecdot(student, student), R, self.problem.bias * student.sum(1), across])
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return {name: getattr(self, name).cpu().numpy() for name in ("student", "teacher", "failed_at")}
+
+    def failures(self) -> Integers:
+        return self.failed_at.cpu().numpy()
+
+    def restore(self, saved: dict[str, NDArray[Any]]) -> None:
+        for name in ("student", "teacher", "failed_at"):
+            getattr(self, name).copy_(torch.from_numpy(saved[name]))
