@@ -1,0 +1,21 @@
+"""Learning curves for large N, for any rule, and the paper's closed forms."""
+
+from pblab._core.error import error_rates, generalization_error
+from pblab.theory._law import Law, stationary_law
+from pblab.theory._model import NoTheory
+from pblab.theory._paper import PhaseOne, asymptote, lattice_law, offset_variance, phase_one
+from pblab.theory._solve import solve
+
+__all__ = [
+    "Law",
+    "NoTheory",
+    "PhaseOne",
+    "asymptote",
+    "error_rates",
+    "generalization_error",
+    "lattice_law",
+    "offset_variance",
+    "phase_one",
+    "solve",
+    "stationary_law",
+]

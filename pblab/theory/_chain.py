@@ -1,0 +1,115 @@
+"""The Markov chain of α = S/(σJ) at fixed J and θ, and where it settles."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from pblab._core.values import Floats
+from pblab.theory._fields import Averages, Example
+from pblab.theory._model import Model, NoTheory
+
+_NODES_PER_WIDTH = 6
+_LEAK = 1e-6
+# At finite N a jump varies by σ/|A| of its size. That lets a lattice's offset diffuse, and any small value gives
+# the same law; without it a grid in step with the lattice would have many.
+_JITTER = 1e-4
+
+
+class Mixture(NamedTuple):
+    """Weights on values of α, and the averages over an example at each."""
+
+    alpha: Floats
+    weights: Floats
+    averages: Averages
+
+    def mean_and_width(self) -> tuple[float, float]:
+        mean = float(self.weights @ self.alpha)
+        return mean, math.sqrt(max(self.weights @ (self.alpha - mean) ** 2, 0))
+
+
+def jump_per_F(model: Model, t: float, J: float) -> float:
+    return model.eta(t) * model.bias**2 / (model.sigma * J)
+
+
+def on_grid(model: Model, t: float, J: float, theta: float, alpha: Floats, jitter: float = _JITTER) -> Mixture:
+    """The stationary weights on an even grid. A jump is shared among four nodes so as to keep three moments."""
+    example = Example(model, t, np.array([J]), np.array([theta]), alpha)
+    size, spacing = alpha.size, alpha[1] - alpha[0]
+    label, node = np.nonzero(example.TF.any(axis=1))
+    # As η → 0 the law is set by the jumps' proportions alone.
+    scale = max(jump_per_F(model, t, J) / spacing, 1e-9)
+    jumps = np.clip(example.TF[label, :, node] * scale, -2 * size, 2 * size)
+    probability, whole = example.probability[label, :, node], np.floor(jumps)
+    f, blur = jumps - whole, jitter * jumps**2 / 2
+    shares = (
+        -f * (f - 1) * (f - 2) / 6 + blur * (1 - f),
+        (f + 1) * (f - 1) * (f - 2) / 2 + blur * (3 * f - 2),
+        -(f + 1) * f * (f - 2) / 2 + blur * (1 - 3 * f),
+        (f + 1) * f * (f - 1) / 6 + blur * f,
+    )
+    rows = np.arange(size)
+    landing, rates = rows + whole.astype(np.int64) - 1, np.zeros(size * size)
+    for offset, share in enumerate(shares):
+        cells = np.minimum(np.maximum(landing + offset, 0), size - 1) * size + rows
+        rates += np.bincount(cells.ravel(), (probability * share).ravel(), size * size)
+    balance = rates.reshape(size, size)  # [to, from]
+    balance[rows, rows] = 0
+    balance[rows, rows] = -balance.sum(0)
+    balance /= np.abs(balance).max() or 1
+    balance[size // 2] = 1  # one equation is redundant; the weights' sum takes its place
+    try:
+        return Mixture(alpha, np.linalg.solve(balance, 1.0 * (rows == size // 2)), example.averages())
+    except np.linalg.LinAlgError:
+        raise NoTheory("S has no stationary law: at some values it never moves") from None
+
+
+def at_point(model: Model, t: float, J: float, theta: float, alpha: float) -> Mixture:
+    point = np.array([alpha])
+    return Mixture(point, np.ones(1), Example(model, t, np.array([J]), np.array([theta]), point).averages())
+
+
+class Exact:
+    """The stationary law, on a grid that follows it. The last law found is the next one's first guess."""
+
+    def __init__(self, model: Model, theta: float, mean: float, width: float) -> None:
+        self._model, self.reach = model, 7.0
+        self.remember(theta, mean, width)
+
+    def remember(self, theta: float, mean: float, width: float) -> None:
+        self._theta, self._mean, self._width = theta, mean, width
+
+    def __call__(self, t: float, J: float, theta: float) -> Mixture:
+        mean, width, reach = self._mean, self._width * theta / self._theta, self.reach
+        for _ in range(40):
+            half = round(reach * _NODES_PER_WIDTH)
+            law = on_grid(self._model, t, J, theta, mean + np.arange(-half, half + 1) * width / _NODES_PER_WIDTH)
+            found_mean, found_width = law.mean_and_width()
+            leak = np.abs(law.weights[[0, 1, -2, -1]]).sum()
+            if abs(found_mean - mean) > 0.6 * width or not 0.85 * width < found_width < 1.2 * width:
+                shift = np.clip(found_mean - mean, -reach * width, reach * width)
+                mean, width = mean + shift, min(max(found_width, width / 4, abs(shift) / 4), 4 * width)
+            elif leak > _LEAK:
+                reach *= 1.4
+            else:
+                self.reach = reach
+                self.remember(theta, found_mean, found_width)
+                return law
+            if reach > 40 or not 1e-14 < width < 1e4:
+                break
+        raise NoTheory("S has no stationary law that the solver can find: it diverges, or its tails are too heavy")
+
+
+class MeanField(Exact):
+    """The paper's closure: α sits where ⟨TF⟩ = 0."""
+
+    def __call__(self, t: float, J: float, theta: float) -> Mixture:
+        def force(alpha: float) -> float:
+            return float(at_point(self._model, t, J, theta, alpha).averages.TF[0])
+
+        for step in theta * 0.01 * 4.0 ** np.arange(14):
+            if force(self._mean - step) > 0 > force(self._mean + step):
+                self._mean = optimize.brentq(force, self._mean - step, self._mean + step, xtol=1e-8 * theta)
+                return at_point(self._model, t, J, theta, self._mean)
+        raise NoTheory("no S balances the updates: ⟨TF⟩ has no stable zero")

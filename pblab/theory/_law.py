@@ -1,0 +1,94 @@
+"""The stationary law of S at given Q and R, for any rule."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pblab._core.problem import Problem, Start
+from pblab._core.values import Floats, real
+from pblab._plugin.learner import Learner
+from pblab._plugin.loading import RuleLike
+from pblab._plugin.schedule import EtaLike
+from pblab.theory._chain import Exact, jump_per_F, on_grid
+from pblab.theory._fields import Example
+from pblab.theory._model import Model
+
+_MAX_SITES = 2001
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """A law of S on evenly spaced values.
+
+    Attributes:
+        S, lambda1: The values, and the same divided by J.
+        probability: The weight of each. They sum to 1.
+        discrete: Whether the values are the sites of a lattice. If not, they sample a density.
+    """
+
+    S: Floats
+    lambda1: Floats
+    probability: Floats
+    discrete: bool
+
+    def mean(self) -> float:
+        """Of S."""
+        return float(self.probability @ self.S)
+
+    def std(self) -> float:
+        """Of S."""
+        return math.sqrt(self.probability @ (self.S - self.mean()) ** 2)
+
+    def density(self) -> Floats:
+        """The probability per unit of λ₁."""
+        return self.probability / float(self.lambda1[1] - self.lambda1[0])
+
+
+def fixed_teacher(problem: Problem) -> float:
+    if problem.lambda2 is None and problem.bias:
+        raise ValueError("This result depends on the teacher, but lambda2 is None. Give the Problem a lambda2.")
+    return problem.lambda2 or 0.0
+
+
+def length_and_angle(problem: Problem, Q: float, R: float) -> tuple[float, float]:
+    state = Start(Q=Q, R=R)
+    if not problem.bias:
+        raise ValueError("bias is 0, so S is always 0. A law of S needs a bias.")
+    if state.Q <= state.R**2:
+        raise ValueError(f"Q is {Q} and R is {R}, but a law of S needs Q > R².")
+    return math.sqrt(state.Q), math.atan2(math.sqrt(state.Q - state.R**2), state.R)
+
+
+def stationary_law(
+    rule: RuleLike,
+    problem: Problem,
+    *,
+    Q: float,
+    R: float,
+    eta: EtaLike = 1.0,
+    through: float | None = 0.0,
+    t: float = 0.0,
+) -> Law:
+    """P(S | Q, R), to which S relaxes in phase II. Raises `NoTheory` if there is none, as for Hebb's rule.
+
+    Args:
+        through: A rule whose updates all have one size keeps S on a lattice, here the one through this value.
+            None averages over the lattice's offset, as phase III does. Other rules have a continuous law.
+        t: The time, for a rule or an η that depends on it.
+    """
+    model = Model(Learner.of(rule, problem, eta, Start()), fixed_teacher(problem))
+    (J, theta), t = length_and_angle(problem, Q, R), real("t", t)
+    with np.errstate(all="ignore"):
+        law = Exact(model, theta, model.beta, theta * abs(model.bias) / model.sigma)(t, J, theta)
+        F = np.abs(Example(model, t, np.array([J]), np.array([theta]), law.alpha).TF)
+        discrete = through is not None and np.allclose(F[F > 0], F.max(), rtol=1e-12, atol=0)
+        if discrete:
+            spacing, site = jump_per_F(model, t, J) * F.max(), real("through", through) / (model.sigma * J)
+            first, last = (law.alpha[[0, -1]] - site) / spacing
+            if last - first > _MAX_SITES:
+                raise ValueError(f"The lattice has over {_MAX_SITES} sites. Use through=None for its density.")
+            sites = site + spacing * np.arange(math.floor(first), math.ceil(last) + 1)
+            law = on_grid(model, t, J, theta, sites, jitter=0)
+    weights = np.maximum(law.weights, 0)
+    return Law(model.sigma * J * law.alpha, model.sigma * law.alpha, weights / weights.sum(), bool(discrete))

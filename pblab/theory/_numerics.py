@@ -1,0 +1,89 @@
+"""Two drivers that spend few evaluations of an expensive function."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from pblab._core.values import Floats
+from pblab.theory._model import NoTheory
+
+_BUDGET = 20_000
+
+
+def steps(slope: Callable[[float, Floats], Floats], x: float, y: Floats, end: float, **options: Any) -> Iterator[Any]:
+    """The accepted steps of LSODA, each as its interpolant.
+
+    A trial step may reach a state that has no theory although the solution does not. It is tried again shorter.
+    """
+    calls = itertools.count()
+
+    def checked(x: float, y: Floats) -> Floats:
+        result = slope(x, y)
+        next(calls)
+        if not np.isfinite(result).all():
+            raise NoTheory("the flow is not finite")
+        return result
+
+    longest, successes, solver = 1.0, 0, None
+    while x < end:
+        if next(calls) > _BUDGET:
+            raise NoTheory("the solver does not converge")
+        solver = solver or integrate.LSODA(checked, x, y.copy(), end, max_step=longest, **options)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if solver.step():
+                    raise NoTheory("the solver does not converge")
+        except NoTheory:
+            if longest < 1e-3:
+                raise
+            longest, successes, solver = longest / 8, 0, None
+            continue
+        x, y, successes = solver.t, solver.y, successes + 1
+        yield solver.dense_output()
+        if longest < 1 and successes > 50:
+            longest, solver = 1.0, None
+
+
+def joined(pieces: list[Any]) -> Callable[[Floats], Floats]:
+    solution: Callable[[Floats], Floats] = integrate.OdeSolution([pieces[0].t_old, *(p.t for p in pieces)], pieces)
+    return solution
+
+
+def fill(
+    x: Floats, evaluate: Callable[[int], Floats], tolerance: Callable[[int], Floats | float], parts: int
+) -> Floats:
+    """`evaluate` at every index of the rising x, as far as it can by interpolating a few.
+
+    It starts with equal parts. A part is halved until its middle value is where its neighbours predict it.
+    """
+    first = np.unique(np.abs(x - np.linspace(x[0], x[-1], parts + 1)[:, None]).argmin(1)).tolist()
+    known = {index: evaluate(index) for index in first}
+
+    def between(left: int, points: Floats) -> Floats:
+        order = sorted(known)
+        begin = max(min(order.index(left) - 1, len(order) - 4), 0)
+        near = order[begin : begin + 4]
+        basis = [np.prod([(points - x[j]) / (x[i] - x[j]) for j in near if j != i], axis=0) for i in near]
+        return np.tensordot(np.array(basis).T, np.array([known[index] for index in near]), 1)
+
+    pending = list(itertools.pairwise(first))
+    while pending:
+        left, right = pending.pop(0)
+        if right - left > 1:
+            middle = left + 1 + int(np.abs(x[left + 1 : right] - (x[left] + x[right]) / 2).argmin())
+            guess = between(left, x[middle : middle + 1])[0]
+            value = known[middle] = evaluate(middle)
+            allowed = tolerance(middle)
+            if not ((np.abs(value - guess) <= allowed) | (np.isnan(value) & np.isnan(guess)) | np.isinf(allowed)).all():
+                pending += [(left, middle), (middle, right)]
+    result = np.empty((x.size, *known[0].shape))
+    for index, value in known.items():
+        result[index] = value
+    for left, right in itertools.pairwise(sorted(known)):
+        if right - left > 1:
+            result[left + 1 : right] = between(left, x[left + 1 : right])
+    return result

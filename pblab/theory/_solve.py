@@ -1,0 +1,168 @@
+"""Whole learning curves: for one teacher, for given ones, and averaged over random ones."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from pblab._core.curves import QUANTITIES, Curves, quantities, root_mean_square
+from pblab._core.problem import Problem, Start, bias_length, start_in_frame
+from pblab._core.times import example_counts
+from pblab._core.values import Floats, one_of
+from pblab._plugin.learner import Learner
+from pblab._plugin.loading import RuleLike
+from pblab._plugin.schedule import EtaLike
+from pblab.theory._fields import panel_rule
+from pblab.theory._model import Model, NoTheory
+from pblab.theory._numerics import fill
+from pblab.theory._stationary import Stationary
+from pblab.theory._transient import Transient
+
+METHODS = ("exact", "mean-field")
+_POSITIVE = np.isin(QUANTITIES, ["Q", "E_g", "J", "theta"])[:, None]
+_LENGTHS = np.isin(QUANTITIES, ["R", "S"])[:, None]
+_J = QUANTITIES.index("J")
+
+
+def solve(
+    rule: RuleLike,
+    problem: Problem,
+    times: ArrayLike,
+    *,
+    eta: EtaLike = 1.0,
+    start: Start = Start(),
+    method: str = "exact",
+) -> Curves:
+    """The learning curve that the theory predicts, as one row of means. `std(name)` is the spread between runs.
+
+    The arguments are those of `simulate`. With `lambda2=None` the curve is the average over random teachers.
+
+    Args:
+        method: "exact" averages over the stationary law of S. "mean-field" is the paper's closure, which puts S
+            where ⟨TF⟩ = 0: it has E_g to about 3%, but not ω.
+
+    Where no theory applies the curves are NaN, `meta["no_theory"]` says why, and so does a warning.
+    `meta["rough"]` lists the spans of t in which S is still relaxing (phase II) and the curve is approximate.
+    """
+    learner = Learner.of(rule, problem, eta, start)
+    curves = averaged(learner, example_counts(times, problem.N) / problem.N, one_of("method", method, METHODS))
+    if curves.meta["no_theory"]:
+        warnings.warn(curves.meta["no_theory"], RuntimeWarning, stacklevel=2)
+    return curves
+
+
+def averaged(learner: Learner, t: Floats, method: str) -> Curves:
+    problem = learner.problem
+    if problem.lambda2 is not None or not problem.bias:
+        return for_teachers(learner, t, np.array([problem.lambda2 or 0.0]), method)
+    # Panels are graded towards 0, where Hebb's curve turns within (Nt)^−½.
+    half = abs(problem.bias) * np.array([0.003, 0.03, 0.2, 0.8, 1.8, 3.0, 4.0])
+    half = np.unique(np.minimum(half, bias_length(problem)))
+    lambda2, weights = panel_rule(np.concatenate([-half[::-1], [0], half]))
+    weights *= np.exp((problem.N - 3) / 2 * np.log1p(-((lambda2 / bias_length(problem)) ** 2)))
+    weights /= weights.sum()
+    rarity = np.exp(np.maximum((lambda2 / problem.bias) ** 2 - 4, 0) / 2)
+    solver = _Solver(learner, t, method)
+    table = solver.table(lambda2, rarity)
+    known = np.isfinite(table).all((1, 2), keepdims=True)
+    share = weights[:, None, None, None] * known
+    # The rarest teachers almost never err, and may have no theory. Up to 0.3% of them are left out.
+    share = np.where(share.sum(0) > 0.997, share / np.maximum(share.sum(0), 0.5), np.nan)
+    table = np.where(known, table, 0)
+    mean = (share * table).sum(0)[0]
+    within, between = root_mean_square(np.sqrt(share * len(share)) * (table - [mean, 0 * mean]))[::-1]
+    return solver.curves(np.array([[mean, np.hypot(within, between)]]), np.array([np.nan]))
+
+
+def for_teachers(learner: Learner, t: Floats, lambda2: Floats, method: str = "exact") -> Curves:
+    """One row for each λ₂, or one for all if they are the same."""
+    solver = _Solver(learner, t, method)
+    distinct, rows = np.unique(lambda2, return_inverse=True)
+    table = solver.table(distinct, np.ones(distinct.size))
+    return solver.curves(table, distinct) if distinct.size == 1 else solver.curves(table[rows], lambda2)
+
+
+@dataclasses.dataclass
+class _Solver:
+    """Makes tables of shape [teachers, mean and spread, quantities, times], and keeps what is to be said of them."""
+
+    learner: Learner
+    t: Floats
+    method: str
+    rough: list[list[float]] = dataclasses.field(default_factory=list)
+    endings: list[tuple[float, str]] = dataclasses.field(default_factory=list)
+
+    def table(self, lambda2: Floats, rarity: Floats) -> Floats:
+        """Interpolates between a few values of the rising λ₂, to about 0.1% times their rarity."""
+        problem, start = self.learner.problem, self.learner.start
+        across = np.array([[math.hypot(*start_in_frame(problem, start, value)[1:])] for value in lambda2])
+        with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+            if lambda2.size == 1:
+                table = self._one(lambda2[0])[None]
+            else:
+                tolerance = np.array([0.01, np.inf])[:, None, None]
+                smooth = fill(lambda2, lambda k: _smoothed(self._one(lambda2[k])), lambda k: tolerance * rarity[k], 4)
+                table = np.array([_restored(row) for row in smooth])
+        Q, R, S = (np.full(across.shape, value) for value in (start.Q, start.R, start.S))
+        first = quantities(problem.bias, lambda2[:, None], Q, R, S, across)
+        table[..., self.t == 0] = 0
+        table[:, 0][..., self.t == 0] = np.stack([first[name] for name in QUANTITIES], axis=1)
+        return table
+
+    def _one(self, lambda2: float) -> Floats:
+        model, closure = Model(self.learner, lambda2), self.method == "mean-field"
+        t, columns = np.unique(self.t, return_inverse=True)
+        result = np.full((2, len(QUANTITIES), t.size), np.nan)
+        stage: Transient | Stationary = (transient := Transient(model, t[-1], closure))
+        if (early := t <= transient.end).any():
+            result[..., early] = transient.moments(t[early])
+        rough = transient.rough
+        if transient.settled:
+            stage = Stationary(model, transient.end, transient.state, t[-1], closure)
+            if model.bias:
+                rough = [rough[0] if rough else transient.end, stage.relaxed]
+            try:
+                if (late := ~early & (t <= stage.end)).any():
+                    result[..., late] = stage.moments(t[late])
+            except NoTheory as error:
+                stage.end, stage.reason = transient.end, str(error)
+        if rough:
+            self.rough.append([float(time) for time in rough])
+        if stage.reason and stage.end < t[-1]:
+            self.endings.append((stage.end, stage.reason))
+        return result[..., columns]
+
+    def curves(self, table: Floats, lambda2: Floats) -> Curves:
+        meta = {**self.learner.settings(), "method": self.method, "rough": _merged(self.rough), "no_theory": None}
+        if np.isnan(table).any():
+            end, reason = min(self.endings, default=(0.0, "the solver does not converge"))
+            meta["no_theory"] = f"There is no theory for {meta['rule']} after t = {end:.4g}: {reason}."
+        means: dict[str, Any] = dict(zip(QUANTITIES, table[:, 0].swapaxes(0, 1), strict=True))
+        spread = dict(zip(QUANTITIES, table[:, 1].swapaxes(0, 1), strict=True))
+        return Curves(t=self.t, lambda2=lambda2, meta=meta, _spread=spread, **means)
+
+
+def _smoothed(moments: Floats) -> Floats:
+    """Without units, and nearly quadratic in λ₂."""
+    mean = np.where(_POSITIVE, np.maximum(moments[0], 1e-300), moments[0])
+    unit = np.where(_POSITIVE, mean, np.where(_LENGTHS, mean[_J], 1))
+    return np.array([np.where(_POSITIVE, np.log(mean), np.arcsinh(mean / unit)), moments[1] / unit])
+
+
+def _restored(smooth: Floats) -> Floats:
+    unit = np.where(_POSITIVE, np.exp(smooth[0]), np.where(_LENGTHS, np.exp(smooth[0, _J]), 1))
+    return np.array([np.where(_POSITIVE, unit, unit * np.sinh(smooth[0])), unit * np.maximum(smooth[1], 0)])
+
+
+def _merged(spans: list[list[float]]) -> list[list[float]]:
+    merged: list[list[float]] = []
+    for first, last in sorted(spans):
+        if merged and first <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], last)
+        else:
+            merged.append([first, last])
+    return merged

@@ -1,0 +1,95 @@
+"""Phase III: J and θ follow their flow, averaged over the stationary law of S. Equations (15) to (17)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pblab._core.curves import QUANTITIES
+from pblab._core.error import error_at_angle
+from pblab._core.values import Floats
+from pblab.theory._chain import Exact, MeanField, Mixture, at_point
+from pblab.theory._model import Model, NoTheory
+from pblab.theory._numerics import fill, joined, steps
+from pblab.theory._transient import LOG_J_LIMIT, normal_moments
+
+
+class Stationary:
+    """Takes over from the transient's state at time `first`. Its variables are ln J and ln tan(θ/2), against ln t.
+
+    Attributes:
+        end: The last time that it covers.
+        reason: Why there is no theory after that, if so.
+        relaxed: The time by which a lattice's offset has spread out, as the law assumes.
+    """
+
+    def __init__(self, model: Model, first: float, state: Floats, last: float, closure: bool) -> None:
+        self._model, self.end, self.relaxed = model, first, first
+        self.reason: str | None = None
+        self._pieces: list[Any] = []
+        self._guesses: list[tuple[float, ...]] = []
+        mean, spread = (dict(zip(QUANTITIES, row[:, 0], strict=True)) for row in normal_moments(model, state[:, None]))
+        guess = (mean["theta"], mean["lambda1"] / model.sigma, spread["lambda1"] / model.sigma)
+        self._chain = (MeanField if closure else Exact)(model, *guess)
+        y = np.log([mean["J"], math.tan(mean["theta"] / 2)])
+        try:
+            law = self._law(math.log(first), y)
+            # The offset's slowest mode decays at the rate 2π²(σ/a)² × the share of examples that move S.
+            moving = (law.weights @ law.averages.size / math.sqrt(law.weights @ law.averages.FF + 1e-300)) ** 2
+            self.relaxed += 3 * (model.bias / model.sigma) ** 2 / (2 * math.pi**2 * max(moving, 1e-9))
+            options = {"rtol": 1e-7, "atol": 3e-6, "jac": self._jacobian}
+            for piece in steps(self._slope, math.log(first), y, math.log(last), **options):
+                self._pieces.append(piece)
+                self._guesses.append(self._latest)
+                self.end = math.exp(piece.t)
+            self.end = max(last, first)
+        except NoTheory as error:
+            self.reason = str(error)
+
+    def _law(self, log_t: float, y: Floats) -> Mixture:
+        if abs(y[0]) > LOG_J_LIMIT:
+            raise NoTheory("Q overflows" if y[0] > 0 else "Q underflows")
+        if abs(y[1]) > 27:
+            raise NoTheory("θ is too near 0 or π for float64")
+        t, J, theta = math.exp(log_t), math.exp(y[0]), 2 * math.atan(math.exp(y[1]))
+        law = self._chain(t, J, theta) if self._model.bias else at_point(self._model, t, J, theta, 0.0)
+        self._latest = (theta, *law.mean_and_width())
+        return law
+
+    def _slope(self, log_t: float, y: Floats) -> Floats:
+        model, (alpha, weights, mean) = self._model, self._law(log_t, y)
+        t, sine, omega = math.exp(log_t), 1 / math.cosh(y[1]), -math.tanh(y[1])
+        step = model.eta(t) / math.exp(y[0])
+        centred = (alpha - weights @ alpha) * mean.TF  # ⟨TF⟩ vanishes over the law, so only its covariance counts
+        outwards = step * model.sigma * (weights @ (mean.gTF + centred))
+        towards_teacher = step * model.sigma * (weights @ (mean.eTF - omega / sine * centred))
+        heat = step * (step * (weights @ mean.FF)) / 2
+        return t * np.array([outwards + heat, (heat * omega / sine - towards_teacher) / sine])
+
+    def _jacobian(self, log_t: float, y: Floats) -> Floats:
+        """By steps far longer than LSODA's own, which would see only the moving of the grid."""
+        here = self._slope(log_t, y)
+        return np.array([self._slope(log_t, y + step) - here for step in 1e-3 * np.eye(2)]).T / 1e-3
+
+    def moments(self, t: Floats) -> Floats:
+        """Means and standard deviations, as [2, quantities, times]."""
+        model, log_t, ends = self._model, np.log(t), [piece.t for piece in self._pieces]
+        y = joined(self._pieces)(log_t)
+        J, theta = np.exp(y[0]), 2 * np.arctan(np.exp(y[1]))
+
+        def summary(index: int) -> Floats:
+            self._chain.remember(*self._guesses[min(int(np.searchsorted(ends, log_t[index])), len(ends) - 1)])
+            law = self._law(log_t[index], y[:, index])
+            errors = error_at_angle(model.bias, model.sigma * law.alpha, model.lambda2, theta[index])
+            (mean, width), E_g = law.mean_and_width(), law.weights @ errors
+            spread = math.sqrt(max(law.weights @ (errors / E_g - 1) ** 2, 0))
+            return np.array([mean, width / theta[index], np.log(E_g / theta[index]), spread])
+
+        parts = math.ceil((log_t[-1] - log_t[0]) / 1.5) + 2
+        alpha, width, log_ratio, spread = fill(log_t, summary, lambda _: 5e-4, parts).T
+        lambda1, E_g, omega = model.sigma * alpha, theta * np.exp(log_ratio), np.cos(theta)
+        means = {"Q": J * J, "R": J * omega, "S": J * lambda1, "E_g": E_g, "J": J, "omega": omega}
+        means |= {"theta": theta, "lambda1": lambda1}
+        widths = {"lambda1": model.sigma * np.abs(width) * theta, "E_g": np.abs(spread) * E_g}
+        widths["S"] = J * widths["lambda1"]
+        return np.array([[means[name] for name in QUANTITIES], [widths.get(name, 0 * t) for name in QUANTITIES]])
