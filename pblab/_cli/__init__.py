@@ -1,0 +1,56 @@
+"""The command line: parse, call, print. Commands import the library when they run, so that `--help` is quick."""
+
+import contextlib
+import io
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from pblab._cli import plugins, running, tools
+from pblab._core import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110})
+@click.version_option(__version__, prog_name="pblab")
+def pblab() -> None:
+    """A laboratory for on-line learning rules on biased inputs.
+
+    \b
+    pblab run hebb perceptron --bias 0.5    simulate, and compare with the theory
+    pblab new mine && pblab run mine.py     try a rule of your own
+    pblab board                             watch in TensorBoard
+    """
+
+
+for _command in (running.run, running.theory, plugins.rules, plugins.new, plugins.check, tools.experiment, tools.board):
+    pblab.add_command(_command)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """The exit status is 2 for bad input, 1 for a run that failed, and 130 after Ctrl-C."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # for terminals without Greek letters
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return int(pblab.main(arguments, "pblab", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        message, status = error.format_message(), 2
+    except ValueError as error:
+        message, status = str(error), 2
+    except OSError as error:
+        message, status = str(error) if error.filename else error.strerror or str(error), 1
+    except MemoryError:
+        message, status = "Out of memory. Use fewer runs or times, or a lower N.", 1
+    except click.Abort:
+        message, status = "Interrupted.", 130
+    with contextlib.suppress(OSError):
+        click.echo(message, err=True)
+    return status

@@ -1,0 +1,151 @@
+"""The options that several commands share, and their way into the library's arguments."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+from collections.abc import Callable, Sequence
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from pblab._plugin.rule import Rule
+    from pblab._plugin.schedule import EtaLike
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def number(text: str) -> int | float | None:
+    """An int where it is written as one or is too large for a float to hold."""
+    try:
+        value = Decimal(text.replace("−", "-"))
+        return int(value) if re.fullmatch(r"\s*[-+]?[\d_]+\s*", text) else float(value)
+    except (InvalidOperation, ValueError):
+        return None
+
+
+class Number(click.ParamType):  # type: ignore[type-arg]
+    name = "number"
+
+    def __init__(self, none: str | None = None) -> None:
+        self.none = none
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str) or value == self.none:
+            return None if value == self.none else value
+        if (parsed := number(value)) is None:
+            self.fail(f"{value!r} is not a number. Write it with a point and no commas, as in 0.5 or 1e6.", param, ctx)
+        return parsed
+
+
+def _stacked(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _number(flag: str, default: Any, text: str, many: bool = False, none: str | None = None) -> Decorator:
+    name, default = flag.lstrip("-").replace("-", "_"), [default] if many else default
+    return click.option(flag, name, type=Number(none), default=default, multiple=many, help=text)
+
+
+set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="A rule's parameter.")
+
+
+def model_options(many: bool = False) -> Decorator:
+    """With `many`, the options that a sweep varies take several values."""
+    return _stacked(
+        click.argument("rules", nargs=-1, required=True, metavar="RULE..."),
+        _number("--N", 1000, "The number of inputs.", many),
+        _number("--bias", 0.0, "The mean a of an input's entries, between -1 and 1.", many),
+        _number("--lambda2", "random", "The teacher's overlap B·A with the bias vector.", many, none="random"),
+        _number("--noise", 0.0, "The probability that a label is flipped.", many),
+        _number("--eta", 1.0, "The learning rate.", many),
+        _number("--eta-t0", None, "Let the rate decay as eta/(1 + t/t0)^power."),
+        _number("--eta-power", None, "That decay's power, by default 1."),
+        _number("--Q0", 1.0, "The student's squared length at the start."),
+        _number("--R0", 0.0, "Its overlap with the teacher."),
+        _number("--S0", 0.0, "Its overlap with the bias vector."),
+        _number("--t-max", 100.0, "The last time, in examples / N."),
+        set_option,
+        click.option("--out", metavar="DIR", help="Where the results go, by default a new folder under runs/."),
+        click.option("--overwrite", is_flag=True, help="Replace what DIR holds, instead of carrying on."),
+    )
+
+
+simulation_options = _stacked(
+    _number("--runs", 32, "The number of independent runs."),
+    _number("--seed", 0, "The seed of teachers, starts and examples."),
+    click.option("--engine", default="auto", metavar="NAME", help="auto, fused, torch or reduced."),
+    click.option("--device", default="cpu", metavar="NAME", help="cpu, cuda or cuda:INDEX."),
+    click.option("--dtype", default="float64", metavar="NAME", help="float64 or float32."),
+    _number("--threads", None, "The number of cores to use, by default torch's."),
+    click.option("--theory/--no-theory", default=True, help="Solve the theory, and compare."),
+    click.option("--progress/--no-progress", default=True, help="Show a progress bar."),
+)
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, list[Any]]:
+    """Each name's values, in order."""
+    values: dict[str, list[Any]] = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not name or not text:
+            raise ValueError(f"--set has {assignment!r}, but takes NAME=VALUE, such as --set kappa=0.2.")
+        parsed = number(text)
+        word = {"true": True, "false": False, "none": None}.get(text.lower(), text)
+        values.setdefault(name, []).append(word if parsed is None else parsed)
+    return values
+
+
+def load_rules(names: Sequence[str], assignments: Sequence[str]) -> list[Rule]:
+    """Each rule gets those of the parameters that it has."""
+    from pblab._plugin.loading import variants
+
+    values = parse_assignments(assignments)
+    for name in (name for name, given in values.items() if len(given) > 1):
+        raise ValueError(f"--set gives {name} more than once. To try several values, use pblab sweep.")
+    return variants(names, values)
+
+
+def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:
+    from pblab._plugin.schedule import PowerDecay
+
+    t0, power = options["eta_t0"], options["eta_power"]
+    if t0 is None and power is not None:
+        raise ValueError("--eta-power needs --eta-t0, the time at which the decay sets in.")
+    return eta if t0 is None else PowerDecay(eta, t0, 1.0 if power is None else power)
+
+
+def set_threads(options: dict[str, Any]) -> None:
+    import torch
+
+    from pblab._core.values import whole
+
+    if options["threads"] is not None:
+        torch.set_num_threads(whole("--threads", options["threads"], 1, 4096))
+
+
+def results_folder(out: str | None) -> Path:
+    """Call it once the arguments have passed, since it makes the default folder."""
+    if out is not None:
+        if not out:
+            raise ValueError("--out is empty, but must be the path of a folder.")
+        return Path(out).expanduser()
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for attempt in itertools.count(1):
+        folder = Path("runs", stamp if attempt == 1 else f"{stamp}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not folder.exists():
+                raise ValueError(f"Cannot make the folder {folder}: {error.strerror}. Choose one with --out.") from None
+    return folder

@@ -1,0 +1,118 @@
+"""`pblab run` and `pblab theory`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pblab._cli.options import learning_rate, load_rules, model_options, results_folder, set_threads, simulation_options
+
+if TYPE_CHECKING:
+    from pblab._core.curves import Curves
+    from pblab._plugin.rule import Rule
+
+
+@click.command()
+@model_options()
+@simulation_options
+def run(**options: Any) -> int:
+    """Simulate rules on the same examples, and compare each with its theory.
+
+    RULE is a name (see `pblab rules`), file.py or file.py:Class. The same command with the same --out carries on.
+    """
+    from pblab._core.values import require_memory
+    from pblab._plugin.learner import problem_and_start
+    from pblab._verbs.job import Job
+    from pblab._verbs.simulate import run_together
+    from pblab._verbs.walk import concerns
+
+    problem, start = problem_and_start(options)
+    set_threads(options)
+    rules, eta = load_rules(options["rules"], options["assignments"]), learning_rate(options["eta"], options)
+    shared = {name: options[name] for name in ("runs", "seed", "engine", "device", "dtype")}
+    jobs = [Job.of(rule, problem, options["t_max"], eta=eta, start=start, **shared) for rule in rules]
+    require_memory(sum(job.memory() for job in jobs), f"{len(jobs)} rules at once", "Run them one by one.")
+    names, folder = _folder_names(rules), results_folder(options["out"])
+    switches = {name: options[name] for name in ("overwrite", "progress", "theory")}
+    try:
+        results = run_together(jobs, [folder / name for name in names], **switches)
+    except KeyboardInterrupt:
+        click.echo(f"To carry on, repeat the command with --out {shlex.quote(str(folder))}", err=True, nl=False)
+        raise
+    for curves in results:
+        click.echo(f"\n{_heading(curves)}, {curves.meta['runs']} runs on the {curves.meta['engine']} engine")
+        click.echo(_summary(curves, curves.theory))
+        if curves.theory and options["theory"]:
+            from pblab._verbs.compare import compare
+
+            click.echo(f"\n{compare(curves)}")
+        for concern in concerns(curves.meta):
+            click.echo(f"Warning: {concern}", err=True)
+    say_where(folder)
+    return int(any(curves.meta["failures"] for curves in results))
+
+
+@click.command()
+@model_options()
+@click.option("--method", default="exact", metavar="NAME", help="exact or mean-field.")
+def theory(**options: Any) -> int:
+    """Solve the theory of rules, without a simulation."""
+    from pblab._core.times import example_counts
+    from pblab._core.values import one_of
+    from pblab._plugin.learner import Learner, problem_and_start
+    from pblab._verbs.keeping import keep_theory
+    from pblab.theory._solve import METHODS
+
+    (problem, start), method = problem_and_start(options), one_of("--method", options["method"], METHODS)
+    rules, eta = load_rules(options["rules"], options["assignments"]), learning_rate(options["eta"], options)
+    learners = [Learner.of(rule, problem, eta, start) for rule in rules]
+    t = example_counts(options["t_max"], problem.N) / problem.N
+    names, folder, status = _folder_names(rules), results_folder(options["out"]), 0
+    for learner, name in zip(learners, names, strict=True):
+        curves = keep_theory(learner, t, method, folder / name, options["overwrite"])
+        click.echo(f"\n{_heading(curves)}, {method} theory\n{_summary(curves, None)}")
+        if curves.meta["no_theory"]:
+            click.echo(curves.meta["no_theory"], err=True)
+            status = 1
+    say_where(folder)
+    return status
+
+
+def say_where(folder: Path) -> None:
+    click.echo(f"\nThe results are in {folder}. To see them in TensorBoard: pblab board {shlex.quote(str(folder))}")
+
+
+def _folder_names(rules: list[Rule]) -> list[str]:
+    from pblab._output.text import folder_name
+    from pblab._plugin.rule import name_of
+
+    names = [folder_name(name_of(rule)) for rule in rules]
+    folded = [name.lower() for name in names]
+    for name in (name for name in names if folded.count(name.lower()) > 1):
+        raise ValueError(f"Two rules are called {name}, and would share a folder. Give it once, or rename one.")
+    return names
+
+
+def _heading(curves: Curves) -> str:
+    return str(curves.meta["rule"]) + "".join(f" {name}={value}" for name, value in curves.meta["parameters"].items())
+
+
+def _summary(curves: Curves, theory: Curves | None) -> str:
+    """The last time, and up to three decades before it."""
+    import numpy as np
+
+    from pblab._output.text import table
+
+    names = ("E_g", "J", "omega")
+    decades = 10.0 ** (np.ceil(np.log10(max(curves.t[-1], 1e-30))) - np.arange(1, 4))
+    rows = [["t", *(label for name in names for label in ([name, "theory"] if theory else [name]))]]
+    for k in sorted({*np.searchsorted(curves.t, decades * (1 - 1e-9)).tolist(), curves.t.size - 1} - {curves.t.size}):
+        rows.append([f"{curves.t[k]:.4g}"])
+        for name in names:
+            sem = curves.sem(name)[k]
+            rows[-1].append(f"{curves.mean(name)[k]:.5g}" + (f" ± {sem:.1g}" if np.isfinite(sem) else ""))
+            rows[-1] += [f"{theory.mean(name)[k]:.5g}"] if theory else []
+    return table(rows)

@@ -1,0 +1,59 @@
+"""`pblab experiment` and `pblab board`."""
+
+import ast
+import importlib.util
+import runpy
+import sys
+import threading
+from pathlib import Path
+
+import click
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("name", required=False)
+@click.argument("rest", nargs=-1, type=click.UNPROCESSED, metavar="[ITS OPTIONS]")
+@click.option("--out", metavar="DIR", help="Where the results go, by default runs/NAME.")
+@click.option("--quick", is_flag=True, help="A small size, to try the script.")
+def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: bool) -> int:
+    """Run a shipped experiment. Without NAME, list them."""
+    from pblab._core.values import one_of
+    from pblab._output.text import table
+
+    package = importlib.util.find_spec("pblab.experiments")
+    assert package and package.origin
+    scripts = {path.stem: path for path in sorted(Path(package.origin).parent.glob("[a-z]*.py"))}
+    if name is None:
+        docstrings = (ast.get_docstring(ast.parse(path.read_bytes())) or "" for path in scripts.values())
+        click.echo(table([(key, text.partition("\n")[0]) for key, text in zip(scripts, docstrings, strict=True)]))
+        return 0
+    script = scripts[one_of("The experiment", name.lower().removesuffix(".py"), scripts)]
+    arguments, sys.argv = sys.argv, [str(script), *rest, *(["--out", out] if out else []), *(["--quick"] * quick)]
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            raise ValueError(stop.code) from None
+        return stop.code or 0
+    finally:
+        sys.argv = arguments
+    return 0
+
+
+@click.command()
+@click.argument("folder", default="runs", metavar="[DIR]")
+@click.option("--port", type=click.IntRange(0, 65535), help="By default the first free one from 6006.")
+def board(folder: str, port: int | None) -> None:
+    """Serve the runs under DIR, by default runs/, in TensorBoard on localhost."""
+    path = Path(folder).expanduser()
+    if not path.is_dir():
+        raise ValueError(f"There is no folder {path}. Start a run first, or give the folder that holds one.")
+    from pblab._output.server import serve
+
+    click.echo(f"TensorBoard: {serve(path, port)}")
+    click.echo('Untick "Ignore outliers in chart scaling", which hides the ends of a curve. Ctrl-C stops it.')
+    try:
+        while True:
+            threading.Event().wait(1)
+    except KeyboardInterrupt:
+        return

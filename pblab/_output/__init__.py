@@ -1,0 +1,1 @@
+"""All that pblab writes: run folders, TensorBoard events and figures."""

@@ -1,0 +1,95 @@
+"""The overview figure of a run."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+from numpy.typing import NDArray
+
+from pblab._core.curves import Curves, at_columns
+from pblab._core.times import in_spans, thinned
+from pblab._core.values import Floats
+from pblab._output.files import atomically
+
+_PANELS = {"E_g": "$E_g$", "J": "$J$", "omega": r"$\omega$", "lambda1": r"$\lambda_1$"}
+_LOOK: dict[str, Any] = {"figsize": (9, 6.4), "dpi": 110, "layout": "constrained"}
+
+
+def overview(curves: Curves) -> Figure:
+    """Through pyplot, so that `plt.show()` and notebooks display it."""
+    from matplotlib import pyplot
+
+    return _draw(pyplot.figure(**_LOOK), curves)
+
+
+def save_overview(curves: Curves, path: Path) -> NDArray[np.uint8]:
+    return save_png(_draw(Figure(**_LOOK), curves), path)
+
+
+def save_png(figure: Figure, path: Path) -> NDArray[np.uint8]:
+    """Returns the picture's pixels."""
+    canvas: Any = FigureCanvasAgg(figure)
+    with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks, and of axes without data
+        canvas.draw()
+    pixels = np.array(canvas.buffer_rgba())
+    with atomically(path) as file:
+        imsave(file, pixels, format="png")
+    return pixels[..., :3]
+
+
+def _draw(figure: Figure, curves: Curves) -> Figure:
+    simulation, theory = (None, curves) if curves._spread else (curves, curves.theory)
+    grid = figure.subplots(2, 2, sharex=True)
+    for axes, (name, label) in zip(grid.flat, _PANELS.items(), strict=True):
+        if theory:
+            _draw_theory(axes, theory, name)
+        if simulation:
+            t, mean, std = _series(simulation, name, 160)
+            runs = f"{len(curves.Q)} runs: mean ± s.d." if len(curves.Q) > 1 else "one run"
+            style: dict[str, Any] = {"fmt": "o", "markersize": 2.5, "elinewidth": 0.4, "color": "C0"}
+            axes.errorbar(t, mean, np.nan_to_num(std), label=f"simulation, {runs}", **style)
+        mean = _series(curves, name, 160)[1]
+        if name in ("E_g", "J") and (shown := mean[mean > 0]).size and shown.max() > 4 * shown.min():
+            axes.set(yscale="log", ylim=(shown.min() / 1.6, shown.max() * 1.6))
+        axes.set(xscale="log" if mean.size else "linear", ylabel=label)
+        axes.grid(alpha=0.25)
+    for axes in grid[1]:
+        axes.set_xlabel("$t$ = examples / $N$")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(_title(curves.meta, theory), parse_math=False, usetex=False, fontsize=11)
+    return figure
+
+
+def _series(curves: Curves, name: str, most: int) -> tuple[Floats, Floats, Floats]:
+    shown = at_columns(curves, np.flatnonzero(thinned(curves.t, most) & (curves.t > 0)))
+    mean = shown.mean(name)
+    return shown.t, np.where(np.abs(mean) < 1e100, mean, np.nan), shown.std(name)  # beyond that the ticks overflow
+
+
+def _draw_theory(axes: Axes, theory: Curves, name: str) -> None:
+    t, mean, std = _series(theory, name, 2000)
+    rough = in_spans(t, theory.meta["rough"])
+    axes.fill_between(t, mean - std, mean + std, color="C1", alpha=0.25, linewidth=0)
+    label = f"{theory.meta['method']} theory: mean ± s.d."
+    axes.plot(t, np.where(rough, np.nan, mean), color="C1", zorder=3, linewidth=1.3, label=label)
+    if rough.any():
+        axes.plot(t, mean, ":", color="C1", zorder=3, linewidth=1.3, label="approximate while S relaxes")
+
+
+def _title(meta: dict[str, Any], theory: Curves | None) -> str:
+    parameters = ", ".join(f"{name} = {value!s:.20}" for name, value in meta["parameters"].items())
+    teacher = "random teachers" if meta["lambda2"] is None else f"λ₂ = {meta['lambda2']:g}"
+    lines = [
+        meta["rule"] + (f" ({parameters})" if parameters else ""),
+        f"N = {meta['N']:,}, a = {meta['bias']:g}, {teacher}, noise = {meta['noise']:g}, η = {meta['eta']}",
+    ]
+    if failures := meta.get("failures"):
+        lines.append(f"{len(failures)} of {meta['runs']} runs failed, the first at t = {failures[0]['t']:g}")
+    if theory and theory.meta["no_theory"]:
+        lines.append(theory.meta["no_theory"].partition(": ")[0])
+    return "\n".join(lines)

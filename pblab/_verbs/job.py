@@ -1,0 +1,107 @@
+"""The arguments of a simulation, checked. Nothing has been allocated or compiled yet."""
+
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from pblab._core import __version__
+from pblab._core.problem import Problem, Start, start_in_frame
+from pblab._core.times import example_counts
+from pblab._core.values import Integers, one_of, require_memory, whole
+from pblab._plugin.learner import Learner
+from pblab._plugin.loading import RuleLike
+from pblab._plugin.schedule import EtaLike
+from pblab.engines.base import Batch, limits_of_Q
+from pblab.engines.choice import ENGINES, device_from, dtype_from
+from pblab.engines.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED
+
+
+@dataclass(frozen=True)
+class Job:
+    batch: Batch
+    counts: Integers  # the number of examples at each time
+    engine: str
+
+    @classmethod
+    def of(
+        cls,
+        rule: RuleLike,
+        problem: Problem,
+        times: ArrayLike,
+        *,
+        eta: EtaLike = 1.0,
+        start: Start = Start(),
+        runs: int | range = 1,
+        seed: int = 0,
+        engine: str = "auto",
+        device: str | torch.device = "cpu",
+        dtype: str | torch.dtype = "float64",
+    ) -> Self:
+        learner = Learner.of(rule, problem, eta, start, dtype_from(dtype))
+        counts = example_counts(times, problem.N)
+        if counts[-1] > MAX_EXAMPLES:
+            raise ValueError(
+                f"t = {counts[-1] / problem.N:g} is {counts[-1]:.3g} examples, but a run has at most 2**48. "
+                "Shorten it, or use theory.solve."
+            )
+        batch = Batch(
+            learner, whole("seed", seed, 0, MAX_SEED), _run_range(runs), device_from(device, learner.rule.dtype)
+        )
+        job = cls(batch, counts.astype(np.int64), one_of("engine", engine, ENGINES))
+        require_memory(job.memory(), job.size(), "Use fewer runs or times, a lower N, or the reduced engine.")
+        job._check_start()
+        learner.eta.at(
+            np.append(np.linspace(0, max(counts[-1] - 1, 0), 1000).round(), counts[counts < counts[-1]]) / problem.N
+        )
+        return job
+
+    def size(self) -> str:
+        return f"{len(self.batch.runs):,} runs at N = {self.batch.learner.problem.N:,} with {self.counts.size:,} times"
+
+    def memory(self) -> float:
+        """Bytes at the peak: the weights with their copies and scratch, and the curves with theirs."""
+        runs, rule = len(self.batch.runs), self.batch.learner.rule
+        copies = 8 if self.engine == "torch" or not rule.program else 4
+        weights = self.batch.learner.problem.N * (runs * copies * rule.dtype.itemsize + 80.0)
+        return (0 if self.engine == "reduced" else weights) + runs * (160.0 * self.counts.size + 400)
+
+    def _check_start(self) -> None:
+        learner = self.batch.learner
+        smallest, largest = limits_of_Q(learner.rule.dtype)
+        if learner.start.Q and not smallest <= learner.start.Q <= largest:
+            allowed = f"0 or from {smallest:.1g} to {largest:.1g}"
+            raise ValueError(f"The start's Q is {learner.start.Q}, but in {learner.rule.dtype} it must be {allowed}.")
+        overlaps = self.batch.lambda2()
+        for lambda2 in (overlaps.min(), overlaps.max()):  # the possible ones form an interval
+            start_in_frame(learner.problem, learner.start, float(lambda2))
+
+    def settings(self) -> dict[str, Any]:
+        batch, runs = self.batch, self.batch.runs
+        return {
+            **batch.learner.settings(),
+            "runs": len(runs),
+            "run_range": [runs.start, runs.stop, runs.step],
+            "seed": batch.seed,
+            "engine": self.engine,
+            "device": str(batch.device),
+            "dtype": np.dtype(batch.real).name,
+            "versions": versions(),
+        }
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numpy", "scipy", "numba")}
+    return {"pblab": __version__, "python": platform.python_version(), **libraries}
+
+
+def _run_range(runs: int | range) -> range:
+    if not isinstance(runs, range):
+        return range(whole("runs", runs, 1, MAX_RUNS))
+    if not runs or not (0 <= runs[0] < MAX_RUNS and 0 <= runs[-1] < MAX_RUNS):
+        raise ValueError(f"runs is {runs}, but must hold at least one index, and only those from 0 to 2**32 - 1.")
+    return runs

@@ -1,0 +1,135 @@
+"""`simulate`, and the loop that drives one simulation or several."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import torch
+from numpy.typing import ArrayLike
+from tqdm import tqdm
+
+from pblab._core.curves import Curves
+from pblab._core.problem import Problem, Start
+from pblab._plugin.loading import RuleLike
+from pblab._plugin.schedule import EtaLike
+from pblab._verbs.job import Job
+from pblab._verbs.walk import Walk, concerns
+
+if TYPE_CHECKING:
+    from pblab._verbs.keeping import Keeper
+
+
+def simulate(
+    rule: RuleLike,
+    problem: Problem,
+    times: ArrayLike,
+    *,
+    eta: EtaLike = 1.0,
+    start: Start = Start(),
+    runs: int | range = 1,
+    seed: int = 0,
+    engine: str = "auto",
+    device: str | torch.device = "cpu",
+    dtype: str | torch.dtype = "float64",
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    theory: bool = True,
+) -> Curves:
+    """Let students learn on-line, J ← J + (η/N) ξ T F[J, u, T], and record their order parameters.
+
+    Args:
+        rule: A `Rule`, a function of (J, u, T), a rule's name or the path of a `.py` file.
+        times: Rising values of t = examples / N, each rounded to a whole example. One number stands for 0, every
+            10^(k/20) below it, and itself.
+        eta: The learning rate: a number, or an elementwise function of a tensor of t.
+        runs: A count, or a range of run indices. A run depends only on its index and the seed.
+        engine: "fused" is compiled, "torch" takes any valid rule, and "auto" takes the first that can. "reduced"
+            costs the same at any N, and is right up to O(N^−½).
+        dtype: "float64" or "float32".
+        out: A folder for settings, checkpoints, a figure and TensorBoard. The same call with the same folder
+            returns, resumes or extends the run that it holds.
+        overwrite: Replace the run in `out`.
+        progress: Whether to show a bar. By default a terminal or a notebook gets one.
+        theory: Whether `out` also gets the theory.
+
+    A run that diverges or underflows is NaN from there on. It is listed in `meta["failures"]`, with a warning.
+    """
+    options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "device": device, "dtype": dtype}
+    job = Job.of(rule, problem, times, eta=eta, start=start, **options)
+    (curves,) = run_together([job], [] if out is None else [out], overwrite=overwrite, progress=progress, theory=theory)
+    for concern in concerns(curves.meta):
+        warnings.warn(concern, RuntimeWarning, stacklevel=2)
+    return curves
+
+
+def run_together(
+    jobs: Sequence[Job], outs: Sequence[str | os.PathLike[str]], *, overwrite: bool, progress: bool | None, theory: bool
+) -> list[Curves]:
+    """Advances the jobs side by side, so that they share the cores and appear in TensorBoard together."""
+    walks = [Walk(job) for job in jobs]
+    if not outs:
+        _drive(walks, [], progress, [])
+        return [walk.result() for walk in walks]
+    from pblab._verbs.keeping import Keeper  # TensorBoard and matplotlib take a while to import
+
+    with contextlib.ExitStack() as stack:
+        keepers = [Keeper(walk, out, overwrite, stack) for walk, out in zip(walks, outs, strict=True)]
+        for keeper in keepers:
+            keeper.begin(theory)
+        with _signals_held() as signals:
+            _drive(walks, keepers, progress, signals)
+        for keeper in keepers:
+            keeper.finish()
+    return [keeper.walk.result(keeper.theory) for keeper in keepers]
+
+
+def _drive(walks: list[Walk], keepers: list["Keeper"], progress: bool | None, signals: list[int]) -> None:
+    def examples(counts: list[Any]) -> int:
+        return sum(int(count) * walk.meta["runs"] for count, walk in zip(counts, walks, strict=True))
+
+    total, done = examples([walk.marks[-1] for walk in walks]), examples([walk.position for walk in walks])
+    with progress_bar(progress, total=total, initial=done, unit=" examples") as bar, ThreadPoolExecutor(8) as pool:
+        while going := [walk for walk in walks if not walk.done]:
+            list((map if len(going) == 1 else pool.map)(Walk.step, going))
+            for keeper in keepers:
+                if keeper.walk in going:
+                    keeper.update()
+            bar.update(examples([walk.position for walk in walks]) - bar.n)
+            if signals:
+                for keeper in keepers:
+                    keeper.checkpoint()
+                return
+
+
+def progress_bar(progress: bool | None, **options: Any) -> "tqdm[Any]":
+    live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    shown = live if progress is None else progress
+    return tqdm(
+        disable=not shown, unit_scale=True, mininterval=0.2 if live else 5, delay=0 if progress else 1, **options
+    )
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[list[int]]:
+    """Lists Ctrl-C and SIGTERM as they come, and lets them take their course once the block has saved its work."""
+    arrived: list[int] = []
+    handlers: dict[int, Any] = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                handlers[number] = signal.signal(number, lambda number, _: arrived.append(number))
+    try:
+        yield arrived
+    finally:
+        for held, handler in handlers.items():
+            signal.signal(held, handler)
+    if arrived:
+        signal.raise_signal(arrived[0])
+        raise KeyboardInterrupt  # the user's own handler returned, but the run is not finished
