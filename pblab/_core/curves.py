@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -60,7 +61,7 @@ class Curves:
             return np.hypot(root_mean_square(self._spread[name]), root_mean_square(rows - rows.mean(axis=0)))
         if len(rows) == 1:
             return np.full(self.t.shape, np.nan)
-        return root_mean_square(rows - rows.mean(axis=0)) * (len(rows) / (len(rows) - 1)) ** 0.5
+        return root_mean_square(rows - rows.mean(axis=0)) * math.sqrt(len(rows) / (len(rows) - 1))
 
     def sem(self, name: str) -> Floats:
         """The standard error of the mean. It is NaN for one run, and for the theory."""

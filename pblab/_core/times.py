@@ -45,5 +45,6 @@ def thinned(t: Floats, most: int) -> NDArray[np.bool_]:
 
 
 def in_spans(t: Floats, spans: list[list[float]]) -> NDArray[np.bool_]:
-    first, last = np.reshape(spans, (-1, 2)).T
-    return np.asarray(((t[:, None] > first) & (t[:, None] <= last)).any(axis=1))
+    """Whether each time lies in each span, as [spans, times]."""
+    first, last = np.array(spans).T[..., None]
+    return np.asarray((t > first) & (t <= last))

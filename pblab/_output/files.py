@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomically(path: Path) -> Iterator[IO[bytes]]:
+def atomically(path: Path) -> Iterator[BinaryIO]:
     """The path keeps its old contents until the new ones are whole and on the disk."""
     partial = path.with_name(path.name + PARTIAL)
     with writing(path):

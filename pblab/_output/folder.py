@@ -16,7 +16,7 @@ from pblab._output.files import CURVES, FORMAT, PARTIAL, THEORY, atomically, req
 SETTINGS, FIGURE = "pblab.json", "figure.png"
 EVENTS = "events.out.tfevents.*.pblab"
 _FILES = (CURVES, THEORY, FIGURE)
-_MUST_MATCH = ("N", "bias", "lambda2", "noise", "Q0", "R0", "S0", "seed", "run_range", "dtype", "engine", "method")
+_MUST_MATCH = ("N", "bias", "lambda2", "noise", "Q0", "R0", "S0", "seed", "dtype", "engine", "method")
 
 
 class RunFolder:
@@ -85,7 +85,7 @@ def _differences(stored: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         return
     pairs = {name: (stored.get(name), new.get(name)) for name in _MUST_MATCH}
     if "run_range" in new:
-        pairs["runs"] = (range(*stored["run_range"]), range(*pairs.pop("run_range")[1]))
+        pairs["runs"] = (range(*stored["run_range"]), range(*new["run_range"]))
     if not (stored["identity"]["eta"] and new["identity"]["eta"]):
         pairs["eta"] = (stored["eta"], new["eta"])
     names = sorted(stored["parameters"].keys() | new["parameters"].keys())

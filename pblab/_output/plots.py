@@ -73,7 +73,7 @@ def _series(curves: Curves, name: str, most: int) -> tuple[Floats, Floats, Float
 
 def _draw_theory(axes: Axes, theory: Curves, name: str) -> None:
     t, mean, std = _series(theory, name, 2000)
-    rough = in_spans(t, theory.meta["rough"])
+    rough = in_spans(t, theory.meta["rough"]).mean(0) > 0.25
     axes.fill_between(t, mean - std, mean + std, color="C1", alpha=0.25, linewidth=0)
     label = f"{theory.meta['method']} theory: mean ± s.d."
     axes.plot(t, np.where(rough, np.nan, mean), color="C1", zorder=3, linewidth=1.3, label=label)

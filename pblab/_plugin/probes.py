@@ -9,7 +9,7 @@ from pblab._core.values import Floats
 
 def _evenly(count: int) -> list[Floats]:
     """Weyl sequences in (0, 1), which no library's generator can alter."""
-    return [np.arange(1, count + 1) * math.sqrt(prime) % 1 for prime in (2, 3, 5, 7, 11, 13, 17)]
+    return [np.arange(1, count + 1, dtype=np.float64) * math.sqrt(prime) % 1 for prime in (2, 3, 5, 7, 11, 13, 17)]
 
 
 def usual_inputs(count: int = 96) -> dict[str, Floats]:

@@ -57,7 +57,8 @@ class FunctionRule(Rule):
     def __init__(self, function: Callable[..., Any], /, **values: Any) -> None:
         super().__init__()
         if isinstance(function, functools.partial) and not function.args:
-            function, values = function.func, {**function.keywords, **values}
+            values = {**function.keywords, **values}
+            function = function.func
         self.function = function
         self.values = values
 
@@ -140,7 +141,7 @@ def build(factory: Callable[..., Any], parameters: Mapping[str, Any], name: str)
             raise RuleError(f"{name}'s {key} is {value!r}, but must be a value like its default, {default!r}.")
     if not inspect.isclass(factory):
         return FunctionRule(factory, **parameters)
-    rule = factory(**parameters)
+    rule: Any = factory(**parameters)
     return rule if isinstance(rule, Rule) else FunctionRule(rule)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import special
 
 from pblab._core.curves import Curves, root_mean_square
@@ -88,31 +89,37 @@ def compare(curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None
     if not isinstance(curves, Curves) or curves._spread is not None:
         raise ValueError(f"compare needs the Curves of a simulation, not {curves!r:.80}.")
     theory = curves.theory if curves.theory and rule is None and eta is None else _solve(curves, rule, eta)
-    meta, runs, t = curves.meta, len(curves.Q), curves.t
-    relaxing = (t * meta["N"] < _FIRST_EXAMPLES) | in_spans(t, theory.meta["rough"])
-    predicted, survived = np.isfinite(theory.J).all(0), np.isfinite(curves.J).all(0)
-    used = ~relaxing & predicted & survived
+    t, runs = curves.t, len(curves.Q)
+    relaxing = (t * curves.meta["N"] < _FIRST_EXAMPLES) | in_spans(t, theory.meta["rough"])
+    predicted, survived = np.isfinite(theory.J), np.isfinite(curves.J)
+    # A run is left out for its teacher, never for its outcome: a time at which one has failed is skipped whole.
+    usable = np.broadcast_to(~relaxing & predicted, survived.shape) & survived.all(0)
+    usable = usable & (2 * usable.sum(0) > runs)
+    # Near the ends of a dtype's range a run fails by chance; anywhere else the theory should have foreseen it.
+    unforeseen = bool((~survived & (theory.J > 1e-8) & (theory.J < 1e8)).any())
     notes = []
-    if relaxing.any():
-        skipped = f"{relaxing.sum()} of {t.size} times, the last at t = {t[relaxing].max():.3g}"
+    if (early := relaxing.mean(0) >= 0.5).any():
+        skipped = f"{early.sum()} of {t.size} times, the last at t = {t[early].max():.3g}"
         notes.append(f"Skipped {skipped}: the first examples, and S relaxing (phase II).")
+    if (relaxing.any(0) & ~early).any():
+        notes.append("Where a teacher lets S relax more slowly, its run joins the comparison later.")
     if not predicted.all():
         notes.append(theory.meta["no_theory"])
     if not survived.all():
-        notes.append(f"Skipped the times from t = {t[~survived].min():.4g}, by which some runs had failed.")
-    if runs < 8:
-        notes.append("With so few runs only a gross error would show. Use 16 or more.")
-    # Near the ends of a dtype's range a run fails by chance; anywhere else the theory should have foreseen it.
-    unforeseen = bool((predicted & ~survived & (np.abs(np.log10(theory.J.mean(0) + 1e-300)) < 8)).any())
+        notes.append(f"Skipped the times from t = {t[~survived.all(0)].min():.4g}, by which some runs had failed.")
     if unforeseen:
         notes.append("The theory expects no such failure.")
-    if not used.any():
+    if not usable.any():
         return Agreement(False if unforeseen else None, {}, math.nan, 0, tuple(notes), theory)
-    comparisons = int(used.sum()) * len(_COMPARED)
+    comparisons = int(usable.any(0).sum()) * len(_COMPARED)
     limit = float(-special.stdtrit(max(runs - 1, 8), _FALSE_ALARMS / comparisons / 2))
-    worst = {name: _worst(curves, theory, name, used) for name in _COMPARED}
-    agrees = not unforeseen and all(abs(row.standard_errors) <= limit for row in worst.values())
-    return Agreement(agrees, worst, limit, comparisons, tuple(notes), theory)
+    worst = {name: _worst(curves, theory, name, usable) for name in _COMPARED}
+    close = all(abs(row.standard_errors) <= limit for row in worst.values())
+    if not close:
+        notes.append("If the difference shrinks at a larger N, it is an effect of finite size.")
+    elif runs < 8:
+        notes.append("With so few runs only a gross error would show. Use 16 or more.")
+    return Agreement(close and not unforeseen, worst, limit, comparisons, tuple(notes), theory)
 
 
 def _solve(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Curves:
@@ -129,19 +136,26 @@ def _solve(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Curves
     return theory_of(Learner.of(rule, problem, eta, start), curves.t, curves.lambda2)
 
 
-def _worst(curves: Curves, theory: Curves, name: str, used: np.ndarray) -> Deviation:
+def _worst(curves: Curves, theory: Curves, name: str, usable: NDArray[np.bool_]) -> Deviation:
     assert theory._spread is not None
-    N, runs = curves.meta["N"], len(curves.Q)
+    N, bias, used = curves.meta["N"], curves.meta["bias"], usable.any(0)
+    mask, runs = usable[:, used], usable[:, used].sum(0)
+
+    def mean(rows: Floats) -> Floats:
+        return np.asarray(np.where(mask, rows, 0).sum(0) / runs)
+
+    def size(rows: Floats) -> Floats:
+        return np.asarray(root_mean_square(np.where(mask, rows, 0)) * np.sqrt(len(mask) / runs))
+
     measured, expected = getattr(curves, name)[:, used], getattr(theory, name)[:, used]
-    spread = root_mean_square(theory._spread[name][:, used])
-    scale = np.abs(expected).mean(0) + (spread + abs(curves.meta["bias"]) / 4 if name == "lambda1" else 0)
-    differences = measured - expected
-    difference = differences.mean(0)
+    difference, spread = mean(measured - expected), size(theory._spread[name][:, used])
+    scale = mean(np.abs(expected)) + (spread + abs(bias) / 4 if name == "lambda1" else 0)
     # A few runs can lie close together by chance, so their spread is taken as no less than the theory's.
-    seen = root_mean_square(differences - difference) * math.sqrt(runs / max(runs - 1, 1))
-    sem = np.maximum(seen, np.hypot(spread, scale * max(0.2, 2 / runs**0.5) / N**0.5)) / runs**0.5 + 1e-300
-    allowance = scale * (0.002 + 0.2 / N**0.5)
+    seen = size(measured - expected - difference) * np.sqrt(runs / np.maximum(runs - 1, 1))
+    sem = np.maximum(seen, np.hypot(spread, scale * np.maximum(0.2, 2 / runs**0.5) / N**0.5)) / runs**0.5 + 1e-300
+    # The solver's error, the order of the corrections for entries ±1, and the square of those entries' skewness.
+    allowance = scale * (0.002 + 0.2 / N**0.5 + 6 * bias**2 / (1 - bias**2) / N)
     beyond = np.sign(difference) * np.maximum(np.abs(difference) - allowance, 0) / sem
     k = np.argmax(np.abs(beyond)) if beyond.any() else np.argmax(np.abs(difference) / (allowance + 1e-300))
-    columns = (curves.t[used], measured.mean(0), expected.mean(0), sem, allowance, beyond + 0.0)
+    columns = (curves.t[used], mean(measured), mean(expected), sem, allowance, beyond + 0.0)
     return Deviation(*(float(column[k]) for column in columns))

@@ -13,7 +13,7 @@ from pblab._plugin.contract import Checked
 from pblab._plugin.learner import Learner
 from pblab._plugin.program import Program
 from pblab.engines.stream import Stream
-from pblab.engines.weights import teachers_and_students, teacher_overlaps
+from pblab.engines.weights import teacher_overlaps, teachers_and_students
 
 Weights = NDArray[np.floating[Any]]
 
@@ -28,6 +28,11 @@ def limits_of_Q(dtype: torch.dtype) -> tuple[float, float]:
     """Outside these a run has underflowed or diverged. Inside, Q and its terms keep all their digits."""
     info = torch.finfo(dtype)
     return info.tiny / info.eps, info.max * info.eps
+
+
+def tie_of(dtype: torch.dtype) -> float:
+    """A teacher's field this near 0 is 0 but for rounding, as for ξ = (1, …, 1) at λ₂ = 0. Its label is +1."""
+    return 16 * torch.finfo(dtype).eps
 
 
 def program_of(rule: Checked) -> Program:

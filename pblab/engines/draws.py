@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
+from pblab.engines.base import tie_of
 from pblab.engines.stream import BLOCK_BITS, WORD, Stream, flipped, words
 
 
@@ -28,4 +29,4 @@ def draw(stream: Stream, N: int, runs: Tensor, examples: Tensor) -> tuple[Tensor
 
 def labels(teacher: Tensor, inputs: Tensor, noise: Tensor) -> Tensor:
     """sgn(B·ξ), with sgn 0 = +1, times the noise."""
-    return torch.where(vecdot(teacher, inputs) >= 0, noise, -noise)
+    return torch.where(vecdot(teacher, inputs) >= -tie_of(inputs.dtype), noise, -noise)

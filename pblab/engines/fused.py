@@ -121,7 +121,7 @@ def _loop(
                     offer_shape(settings, values, measured_Q, R, S, across)
                 _draw(stream, run, example, bits)
                 student_part, teacher_part = _masked_sums(student, teacher, bits)
-                T = 1.0 if 2 * teacher_part >= teacher_sum else -1.0
+                T = 1.0 if 2 * teacher_part - teacher_sum >= -settings.tie else -1.0
                 if stream.flip_below and flipped(stream, run, example):
                     T = -T
                 F = modulation(settings, values, math.sqrt(Q), 2 * student_part - student_sum, T, example)

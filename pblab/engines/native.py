@@ -27,7 +27,7 @@ from pblab._plugin.contract import Checked
 from pblab._plugin.program import Program
 from pblab._plugin.rule import INPUTS
 from pblab.engines import stream
-from pblab.engines.base import ALIVE, Batch, Engine, Unavailable, limits_of_Q, program_of, require_same
+from pblab.engines.base import ALIVE, Batch, Engine, Unavailable, limits_of_Q, program_of, require_same, tie_of
 from pblab.engines.cache import cached, digest
 
 # Inlined, without reference counts, and with IEEE's results in place of exceptions.
@@ -90,6 +90,7 @@ class Settings(NamedTuple):
     reads_theta: bool
     smallest_Q: float
     largest_Q: float
+    tie: float
 
 
 @inlined
@@ -134,7 +135,7 @@ class Native(Engine):
             raise Unavailable(f"it runs on the CPU, not on {batch.device}")
         self._rule, program = native_rule(rule), program_of(rule)
         shape = [program.reads(name) for name in ("theta", "omega", "lambda1")]
-        limits = limits_of_Q(rule.dtype)
+        limits = (*limits_of_Q(rule.dtype), tie_of(rule.dtype))
         self._settings = Settings(problem.N, problem.bias, self._rule.address, any(shape), shape[0], *limits)
         self._eta, self._stream, self._runs = batch.learner.eta, batch.stream, batch.indices
         self._threads = torch.get_num_threads()

@@ -95,7 +95,7 @@ def filled(typing: Any, array: Any, value: Any) -> Any:
 def load(typing: Any, array: Any, index: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = context.get_value_type(signature.return_type)
-        return builder.load(_pointer(context, builder, array, *args, element), align=4)
+        return builder.load(_pointer(context, builder, array, args[0], args[1], element), align=4)
 
     return _vector_of(array)(array, types.int64), code
 

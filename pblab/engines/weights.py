@@ -9,7 +9,6 @@ from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.values import Floats, Integers
 from pblab.engines.stream import Purpose, key_for, words
 
-
 _FIRST = np.zeros(1, np.int64)  # as an array, so that products wrap as the other words do
 
 
@@ -38,7 +37,8 @@ def _directions(purpose: Purpose, seed: int, runs: Integers, *others: Floats) ->
     vectors: Floats = special.ndtri(uniform[:, :N])
     for other in others * 2:  # twice, to remove the rounding of the first pass
         vectors -= (vectors * other).sum(1, keepdims=True) * other
-    return vectors / np.sqrt((vectors**2).sum(1, keepdims=True))
+    vectors /= np.sqrt((vectors**2).sum(1, keepdims=True))
+    return vectors
 
 
 def teachers_and_students(problem: Problem, start: Start, seed: int, runs: Integers) -> tuple[Floats, Floats]:

@@ -26,7 +26,7 @@ class Mixture(NamedTuple):
 
     def mean_and_width(self) -> tuple[float, float]:
         mean = float(self.weights @ self.alpha)
-        return mean, math.sqrt(max(self.weights @ (self.alpha - mean) ** 2, 0))
+        return mean, math.sqrt(max(float(self.weights @ (self.alpha - mean) ** 2), 0))
 
 
 def jump_per_F(model: Model, t: float, J: float) -> float:

@@ -22,7 +22,7 @@ _ZOOM = np.linspace(0, 1, 129)
 
 
 def density(x: Floats) -> Floats:
-    return np.exp(x * x * -0.5) * (2 * math.pi) ** -0.5
+    return np.exp(x * x * -0.5) / math.sqrt(2 * math.pi)
 
 
 def panel_rule(edges: Floats) -> tuple[Floats, Floats]:
@@ -39,6 +39,11 @@ class Averages(NamedTuple):
     eTF: Floats
     FF: Floats
     size: Floats  # ⟨|F|⟩
+
+    def share_moving(self, weights: Floats) -> float:
+        """⟨|F|⟩²/⟨F²⟩ over a law of α: for updates of one size, the share of examples that cause one."""
+        FF = float(weights @ self.FF)
+        return float(weights @ self.size) ** 2 / FF if FF > 0 else 0.0
 
 
 class Example:

@@ -46,7 +46,7 @@ def solve(
             where ⟨TF⟩ = 0: it has E_g to about 3%, but not ω.
 
     Where no theory applies the curves are NaN, `meta["no_theory"]` says why, and so does a warning.
-    `meta["rough"]` lists the spans of t in which S is still relaxing (phase II) and the curve is approximate.
+    `meta["rough"]` has, for each row, the span of t in which S is relaxing (phase II) and the curve is approximate.
     """
     learner = Learner.of(rule, problem, eta, start)
     curves = averaged(learner, example_counts(times, problem.N) / problem.N, one_of("method", method, METHODS))
@@ -93,7 +93,7 @@ class _Solver:
     learner: Learner
     t: Floats
     method: str
-    rough: list[list[float]] = dataclasses.field(default_factory=list)
+    rough: dict[float, list[float]] = dataclasses.field(default_factory=dict)
     endings: list[tuple[float, str]] = dataclasses.field(default_factory=list)
 
     def table(self, lambda2: Floats, rarity: Floats) -> Floats:
@@ -130,20 +130,26 @@ class _Solver:
                     result[..., late] = stage.moments(t[late])
             except NoTheory as error:
                 stage.end, stage.reason = transient.end, str(error)
-        if rough:
-            self.rough.append([float(time) for time in rough])
+        self.rough[lambda2] = rough or [0.0, 0.0]
         if stage.reason and stage.end < t[-1]:
             self.endings.append((stage.end, stage.reason))
         return result[..., columns]
 
     def curves(self, table: Floats, lambda2: Floats) -> Curves:
-        meta = {**self.learner.settings(), "method": self.method, "rough": _merged(self.rough), "no_theory": None}
+        rough = [self._rough_span(value) for value in np.nan_to_num(lambda2, nan=self.learner.problem.bias)]
+        meta = {**self.learner.settings(), "method": self.method, "rough": rough, "no_theory": None}
         if np.isnan(table).any():
             end, reason = min(self.endings, default=(0.0, "the solver does not converge"))
             meta["no_theory"] = f"There is no theory for {meta['rule']} after t = {end:.4g}: {reason}."
         means: dict[str, Any] = dict(zip(QUANTITIES, table[:, 0].swapaxes(0, 1), strict=True))
         spread = dict(zip(QUANTITIES, table[:, 1].swapaxes(0, 1), strict=True))
         return Curves(t=self.t, lambda2=lambda2, meta=meta, _spread=spread, **means)
+
+    def _rough_span(self, lambda2: float) -> list[float]:
+        """One that covers those of the nearest teachers that were solved."""
+        below, above = [x for x in self.rough if x <= lambda2], [x for x in self.rough if x >= lambda2]
+        nearest = [self.rough[x] for x in sorted(below)[-1:] + sorted(above)[:1] if self.rough[x][1]] or [[0.0, 0.0]]
+        return [float(min(first for first, _ in nearest)), float(max(last for _, last in nearest))]
 
 
 def _smoothed(moments: Floats) -> Floats:
@@ -156,13 +162,3 @@ def _smoothed(moments: Floats) -> Floats:
 def _restored(smooth: Floats) -> Floats:
     unit = np.where(_POSITIVE, np.exp(smooth[0]), np.where(_LENGTHS, np.exp(smooth[0, _J]), 1))
     return np.array([np.where(_POSITIVE, unit, unit * np.sinh(smooth[0])), unit * np.maximum(smooth[1], 0)])
-
-
-def _merged(spans: list[list[float]]) -> list[list[float]]:
-    merged: list[list[float]] = []
-    for first, last in sorted(spans):
-        if merged and first <= merged[-1][1]:
-            merged[-1][1] = max(merged[-1][1], last)
-        else:
-            merged.append([first, last])
-    return merged

@@ -35,7 +35,7 @@ class Stationary:
         try:
             law = self._law(math.log(first), y)
             # The offset's slowest mode decays at the rate 2π²(σ/a)² × the share of examples that move S.
-            moving = (law.weights @ law.averages.size / math.sqrt(law.weights @ law.averages.FF + 1e-300)) ** 2
+            moving = law.averages.share_moving(law.weights)
             self.relaxed += 3 * (model.bias / model.sigma) ** 2 / (2 * math.pi**2 * max(moving, 1e-9))
             options = {"rtol": 1e-7, "atol": 3e-6, "jac": self._jacobian}
             for piece in steps(self._slope, math.log(first), y, math.log(last), **options):
@@ -82,7 +82,7 @@ class Stationary:
             law = self._law(log_t[index], y[:, index])
             errors = error_at_angle(model.bias, model.sigma * law.alpha, model.lambda2, theta[index])
             (mean, width), E_g = law.mean_and_width(), law.weights @ errors
-            spread = math.sqrt(max(law.weights @ (errors / E_g - 1) ** 2, 0))
+            spread = math.sqrt(max(float(law.weights @ (errors / E_g - 1) ** 2), 0))
             return np.array([mean, width / theta[index], np.log(E_g / theta[index]), spread])
 
         parts = math.ceil((log_t[-1] - log_t[0]) / 1.5) + 2

@@ -33,6 +33,7 @@ class Flow(NamedTuple):
     lag: float  # the distance from the relaxed law, in widths
     bend: float  # how far, in widths, what a normal law leaves out can have moved it
     pace: float  # at which the student changes
+    updates: float  # the share of examples that move it
 
 
 def flow(model: Model, t: float, state: Floats) -> Flow:
@@ -48,19 +49,20 @@ def flow(model: Model, t: float, state: Floats) -> Flow:
     outwards = eta * sigma * (np.sin(theta) * mean.gTF - np.cos(theta) * mean.eTF) / np.where(across == 0, 1, across)
     dR, dd = towards_teacher + eta * n * model.b * mean.TF, outwards * d + eta * n * model.c * mean.TF
     force = model.b * dR + model.c * dd
-    drift, tilt, heat = weights @ force, weights @ (nodes * force), eta**2 * (weights @ mean.FF)
+    drift, tilt, heat = (float(weights @ values) for values in (force, nodes * force, eta**2 * mean.FF))
     share = (n**2 + sigma**2) / model.N if n else 0.0  # of an update's squared length that lies along A
     dv = 2 * width * tilt + share * heat - drift**2 / model.N if n else 0.0
     slope = np.array([weights @ dR, weights @ dd, 2 * p * p * (weights @ outwards) + (1 - share) * heat, dv])
+    updates = mean.share_moving(weights)
     if not width:
-        return Flow(slope, 0.0, math.inf, 0.0, 0.0)
+        return Flow(slope, 0.0, math.inf, 0.0, 0.0, updates)
     rate = -tilt / width
     memory = min(t, 1 / rate) if rate > 0 else t
     curved = math.sqrt(weights @ ((force - drift - tilt * nodes) * memory / width) ** 2)
     uneven = math.sqrt(weights @ (eta**2 * mean.FF / heat - 1) ** 2) if heat else 0.0
     bend = curved + uneven * min(1, share * heat * memory / width**2) / 4
     lag = max(abs(drift) / width, abs(dv) / (2 * width**2)) / rate if rate > 0 else math.inf
-    return Flow(slope, rate, lag, bend, math.sqrt(heat) / (weights @ J))
+    return Flow(slope, rate, lag, bend, math.sqrt(heat) / (weights @ J), updates)
 
 
 class Transient:
@@ -118,6 +120,8 @@ class Transient:
     def _path(self) -> Iterator[tuple[float, Floats, Flow]]:
         model, state = self._model, self.state
         now = flow(model, 0.0, state)
+        if now.updates < min(10 / model.N, 0.05) and now.slope[2] > now.updates * model.N * (state[1] ** 2 + state[2]):
+            raise NoTheory("the start is so near the teacher that single mistakes decide the curve")
         for count in range(1, 400):  # Euler's step is exact for one example
             state = state + now.slope / model.N
             self._require_finite(state)
@@ -141,7 +145,7 @@ class Transient:
         self._require_finite(state)
         slope = flow(self._model, t, state).slope / np.exp(scaled[0] * powers)
         growth = (scaled[1:3] @ slope[:2] + slope[2:].sum() / 2) / (_squared_length(scaled[1:]) + 1e-6)
-        return t * np.array([growth, *(slope - growth * powers * scaled[1:])])
+        return np.asarray(t * np.array([growth, *(slope - growth * powers * scaled[1:])]))
 
     def _require_finite(self, state: Floats) -> None:
         Q = _squared_length(state)
@@ -188,4 +192,4 @@ def _squared_length(state: Floats) -> float:
 
 def _unscaled(scaled: Floats) -> Floats:
     length = np.exp(scaled[0])
-    return scaled[1:] * np.array([length, length, length**2, length**2])
+    return np.asarray(scaled[1:] * np.array([length, length, length**2, length**2]))

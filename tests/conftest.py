@@ -1,0 +1,38 @@
+import os
+
+import hypothesis
+import pytest
+import torch
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """A cold cache for each test session, shared by its workers."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["PBLAB_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels")
+    os.environ["MPLBACKEND"] = "Agg"
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_one_thread(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line in this process, and gives its status, output and errors."""
+    import shlex
+    import warnings
+
+    from pblab._cli import main
+
+    def run(line):
+        with warnings.catch_warnings(action="default"):
+            status = main(shlex.split(line))
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,51 @@
+import csv
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import pblab
+
+ROOT = Path(__file__).parent.parent
+SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py"))
+QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")
+BIASED = pblab.Problem(N=1000, bias=0.5, lambda2=0.287)
+SMALL = pblab.Problem(N=51, bias=0.5, lambda2=0.287)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def reference(name, keys):
+    """The table's curves, each as its settings and its columns."""
+    with (ROOT / "tests" / "data" / name).open() as file:
+        for key, group in itertools.groupby(csv.DictReader(file), lambda row: [row[name] for name in keys]):
+            rows = list(group)
+            columns = {name: np.array([float(row[name]) for row in rows]) for name in rows[0] if name not in keys}
+            yield pytest.param([key[0], *map(float, key[1:])], columns, id="-".join(key))
+
+
+ENSEMBLES = list(reference("ensembles.csv", ["rule", "N", "bias", "eta", "lambda2", "Q0", "S0", "noise"]))
+
+
+def ensemble_arguments(settings, columns):
+    rule, N, bias, eta, lambda2, Q, S, noise = settings
+    problem = pblab.Problem(N=N, bias=bias, lambda2=lambda2, noise=noise)
+    return (rule, problem, columns["t"]), {"eta": eta, "start": pblab.Start(Q=Q, S=S)}
+
+
+def assert_identical(first, second, names=("t", "lambda2", *QUANTITIES, "student", "teacher")):
+    for name in names:
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
+
+
+def events(folder):
+    """Each scalar tag's (step, value) pairs, in the order written."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    found = {}
+    for file in sorted(Path(folder).glob("events.out.tfevents.*")):
+        for event in LegacyEventFileLoader(str(file)).Load():
+            for value in event.summary.value:
+                found.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return found

@@ -1,0 +1,90 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+import time
+import urllib.parse
+import urllib.request
+
+import numpy as np
+import pytest
+from support import events
+
+import pblab
+from pblab._output.text import fenced, folder_name
+
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def hostile(J, u, T):
+    """F = J*u*T <b>``` $\\bad{"""
+    return u * T < 0
+
+
+hostile.__name__ = "$\\frac{ 名 <i>"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("board")
+    return folder, pblab.simulate(hostile, pblab.Problem(N=100), np.arange(1500) / 100, runs=4, out=folder / "mine")
+
+
+def served(url, path, ready=bool, body=None, **query):
+    """The server reads its files in the background, so an early answer may be incomplete."""
+    address = f"{url}data/plugin/{path}?{urllib.parse.urlencode(query)}"
+    for _ in range(600):
+        try:
+            with OPENER.open(address, body and json.dumps(body).encode()) as response:
+                if ready(answer := json.load(response)):
+                    return answer
+        except OSError:
+            pass
+        time.sleep(0.1)
+    raise TimeoutError(address)
+
+
+@pytest.mark.parametrize("loader", ["pblab board", "fast"])
+def test_a_real_server_shows_everything(run, loader):
+    folder, curves = run
+    fast = ["tensorboard.main", "--load_fast=true", "--host=localhost", "--samples_per_plugin=scalars=9999", "--logdir"]
+    command = [sys.executable, "-u", "-m", *(fast if loader == "fast" else ["pblab", "board"]), folder, "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        try:
+            line = next(line for line in server.stdout if "http://localhost:" in line)
+            assert loader == "fast" or line.strip().endswith("/?smoothing=0#timeseries")
+            url = re.search(r"http://localhost:\d+/", line)[0]
+            for name, source in (("simulation", curves), ("theory", curves.theory)):
+                points = served(url, "scalars/scalars", lambda rows: len(rows) == 1500, run=f"mine/{name}", tag="E_g")
+                np.testing.assert_allclose(np.array(points)[:, 1:].T, [np.arange(1500), source.mean("E_g")], rtol=1e-6)
+            mine = {"run": "mine/simulation"}
+            assert served(url, "scalars/scalars", tag="final/E_g", **mine)[0][1] == 1499
+            first = served(url, "scalars/scalars", tag="loglog/log10_E_g", **mine)[0]
+            assert first[1:] == [-2000, pytest.approx(np.log10(curves.mean("E_g")[1]))]
+            low = served(url, "scalars/scalars", tag="band/J_low", **mine)[-1][2]
+            assert low == pytest.approx(curves.mean("J")[-1] - curves.std("J")[-1])
+            assert served(url, "scalars/scalars", tag="speed/examples_per_second", **mine)[-1][2] > 0
+            bins = served(url, "histograms/histograms", tag="over_runs/lambda1", **mine)[-1][2]
+            assert sum(count for _, _, count in bins) == 4
+            assert served(url, "images/images", tag="figure", **mine)[0]["step"] == 1499
+            text = served(url, "text/text", tag="rule/text_summary", **mine)[0]["text"]
+            assert "J*u*T &lt;b&gt;```" in text and "<i>" not in text
+            assert len(served(url, "custom_scalars/layout")["category"][0]["chart"]) == 4
+            request = {"allowedStatuses": ["STATUS_SUCCESS", "STATUS_UNKNOWN"], "sliceSize": 9}
+            groups = served(url, "hparams/session_groups", lambda found: found.get("sessionGroups"), request)
+            assert groups["sessionGroups"][0]["hparams"]["seed"] == "0"
+        finally:
+            server.send_signal(signal.SIGINT)
+
+
+def test_a_dense_record_is_thinned_in_the_view_alone():
+    curves = pblab.simulate("hebb", pblab.Problem(N=10), np.arange(100_001) / 10, out="run", theory=False)
+    steps = [step for step, _ in events("run/simulation")["Q"]]
+    assert 1000 < len(steps) <= 2000 and (steps[0], steps[-1]) == (0, 100_000)
+    assert pblab.load("run").Q.shape == curves.Q.shape == (1, 100_001)
+
+
+def test_users_text_stays_text():
+    assert [folder_name(name) for name in ("../x", "a:b", "règle", "")] == ["_._x", "a_b", "règle", "_"]
+    assert fenced("a````b") == "`````\na````b\n`````"

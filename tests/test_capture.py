@@ -1,0 +1,107 @@
+import ctypes
+
+import numpy as np
+import pytest
+import torch
+from expressions import AWKWARD, random_rule
+from support import SMALL
+
+import pblab
+from pblab._plugin.contract import Checked
+from pblab._plugin.loading import as_rule
+from pblab._plugin.program import OPERATORS
+from pblab._plugin.rule import INPUTS
+from pblab.engines.native import native_rule
+
+
+def assert_compiles_to_itself(function, dtype):
+    """On inputs other than those of the library's own check."""
+    rule, generator = Checked(as_rule(function), dtype), np.random.default_rng(0)
+    rows = generator.normal(size=(200, len(INPUTS))) * 2
+    rows[:, 0], rows[:, 2] = np.abs(rows[:, 0]), np.sign(rows[:, 2])
+    expected = rule.on_arrays(dict(zip(INPUTS, rows.T, strict=True)))
+    compiled, rows = native_rule(rule), np.hstack([rows, np.tile(rule.program.constants, (200, 1))])
+    found = [compiled.ctypes(row.ctypes.data_as(ctypes.POINTER(ctypes.c_double))) for row in rows]
+    tolerance = 500 * torch.finfo(dtype).eps
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_expressions(name, dtype):
+    assert_compiles_to_itself(AWKWARD[name], dtype)
+
+
+def test_the_expressions_use_every_operator():
+    used = {step.operator for rule in AWKWARD.values() for step in Checked(as_rule(rule)).program.steps}
+    assert used == set(OPERATORS)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_expressions(seed):
+    assert_compiles_to_itself(random_rule(seed), torch.float64)
+
+
+@pytest.mark.parametrize("engine", ["torch", "fused"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda J, u, T: (u * T <= 0) * 0.1,
+        lambda J, u, T: (u * T <= 0).float() / 10,
+        lambda J, u, T: torch.where(u * T <= 0, 0.1, 0.0),
+        lambda J, u, T: torch.tensor(0.1) * (u * T <= 0),
+        lambda J, u, T: (u * T <= 0).long() / 10,
+        lambda J, u, T: (u * T <= 0).type(torch.FloatTensor) * 0.1,
+    ],
+)
+def test_every_float_in_a_rule_has_the_runs_dtype(rule, engine):
+    found, expected = (
+        pblab.simulate(r, SMALL, [1], eta=eta, engine=engine) for r, eta in ((rule, 1), ("perceptron", 0.1))
+    )
+    np.testing.assert_allclose(found.student, expected.student, rtol=0, atol=1e-14)
+
+
+class WithTensors(pblab.Rule):
+    def __init__(self, kappa=0.25):
+        super().__init__()
+        self.pair = torch.nn.Parameter(torch.tensor([kappa, 7.0]))
+        self.register_buffer("one", torch.zeros(1))
+
+    def forward(self, J, u, T):
+        return (u * T < self.pair[0] * J) * self.one.exp()
+
+
+def test_parameters_and_buffers_compile():
+    found = pblab.simulate(WithTensors(), SMALL, [2], engine="fused")
+    np.testing.assert_array_equal(found.student, pblab.simulate("margin", SMALL, [2]).student)
+
+
+class Network(pblab.Rule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+        self.layer.weight.data, self.layer.bias.data = torch.tensor([[0.0, -3.0]]), torch.zeros(1)
+
+    def forward(self, J, u, T):
+        return self.layer(torch.stack([J, u * T], -1)).squeeze(-1).sigmoid()
+
+
+def through_numpy(J, u, T):
+    return torch.from_numpy(1 / (1 + np.exp(3 * (u * T).numpy())))
+
+
+@pytest.mark.parametrize(("rule", "operator"), [(Network(), "stack"), (through_numpy, "numpy")])
+def test_a_rule_that_cannot_be_compiled_runs_on_torch(rule, operator):
+    with pytest.warns(RuntimeWarning, match=rf"slower.*{operator} \(test_capture.py:\d+\)") as caught:
+        curves = pblab.simulate(rule, SMALL, [2])
+    assert len(caught) == 1 and curves.meta["engine"] == pblab.check_rule(rule).engine == "torch"
+    np.testing.assert_allclose(curves.student, pblab.simulate("logistic", SMALL, [2]).student, atol=1e-12)
+    for engine in ("fused", "reduced"):
+        with pytest.raises(ValueError, match=operator):
+            pblab.simulate(rule, SMALL, [2], engine=engine)
+
+
+def test_compiled_code_that_differs_from_its_module_is_not_used(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "le", OPERATORS["lt"])
+    with pytest.raises(ValueError, match="does not give the same values"):
+        pblab.simulate("perceptron", SMALL, 1, engine="fused")
