@@ -2,10 +2,11 @@
 
 import platform
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any, Self
 
+import numba
 import numpy as np
+import scipy
 import torch
 from numpy.typing import ArrayLike
 
@@ -95,7 +96,7 @@ class Job:
 
 
 def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "numpy", "scipy", "numba")}
+    libraries = {module.__name__: str(module.__version__) for module in (torch, np, scipy, numba)}
     return {"pblab": __version__, "python": platform.python_version(), **libraries}
 
 

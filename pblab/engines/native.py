@@ -8,7 +8,7 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,6 +126,15 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="pblab")
 
 
+def _shares(runs: int, threads: int) -> Iterator[slice]:
+    """Ever smaller ones, so that the threads end together although runs differ in cost."""
+    first = 0
+    while first < runs:
+        last = first + math.ceil((runs - first) / (2 * threads - 1))
+        yield slice(first, last)
+        first = last
+
+
 class Native(Engine):
     """Runs a compiled loop on shares of the runs. `_arguments` gives the loop's signature."""
 
@@ -160,10 +169,7 @@ class Native(Engine):
         def work(share: slice) -> None:
             self._loop(*self._arguments(first, stops, etas, records, share))
 
-        # Runs differ in cost, so there are several shares for each thread.
-        size = -(-len(self._runs) // (1 if self._threads == 1 else 8 * self._threads))
-        shares = [slice(row, row + size) for row in range(0, len(self._runs), size)]
-        list(_pool(self._threads, os.getpid()).map(work, shares))
+        list(_pool(self._threads, os.getpid()).map(work, _shares(len(self._runs), self._threads)))
         return records.transpose(2, 0, 1)
 
     def _arguments(self, first: int, stops: Integers, etas: Floats, records: Floats, share: slice) -> tuple[Any, ...]:

@@ -91,7 +91,7 @@ class Example:
         coarse = _spaced(low - _REACH, high + _REACH, np.array(2.0))
         fine = _spaced(low + turn - 6 * scale, high + turn + 6 * scale, 2 * scale)
         edges = np.concatenate([coarse, fine, np.zeros_like(low)], axis=1)
-        return np.sort(np.clip(edges, low - _REACH, high + _REACH))
+        return np.sort(np.minimum(np.maximum(edges, low - _REACH), high + _REACH))
 
     def _resolve(self, F_at: Callable[[Floats], Floats], low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
         """Splits panels at F's jumps, kinks and steep parts, until it is a polynomial on each that matters."""
@@ -103,10 +103,12 @@ class Example:
                 raise NoTheory("F is not finite for some fields")
             z, weights = panel_rule(edges)
             F = samples[..., :_ORDER].reshape(2, *z.shape)
-            g = z - (low + high) / 2
-            typical = (np.abs(F) * self._labels(self._teachers_side(g)) * density(g) * weights).sum((0, 2))
             misfit = np.abs(samples[..., :_ORDER] @ _PREDICT - samples[..., _ORDER:]).max((0, 3))
             misfit[misfit < 1e-9 * np.abs(samples).max((0, 3))] = 0
+            if not misfit.any():
+                return z, weights, F
+            g = z - (low + high) / 2
+            typical = (np.abs(F) * self._labels(self._teachers_side(g)) * density(g) * weights).sum((0, 2))
             distance = np.maximum(np.maximum(left - high, low - left - width), 0)
             excess = misfit * width * density(distance) - _ROUGH * typical[:, None]
             count = int((excess > 0).sum(1).max())
@@ -122,8 +124,8 @@ class Example:
 
 
 def _spaced(first: Floats, last: Floats, step: Floats) -> Floats:
-    panels = math.ceil(min(((last - first) / step).max() - 1e-6, 64))
-    return first + (last - first) * np.linspace(0, 1, max(panels, 1) + 1)
+    panels = max(math.ceil(min(((last - first) / step).max() - 1e-6, 64)), 1)
+    return first + (last - first) * np.arange(panels + 1) / panels
 
 
 def _roughest_point(F_at: Callable[[Floats], Floats], left: Floats, width: Floats) -> Floats:

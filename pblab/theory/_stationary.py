@@ -37,7 +37,7 @@ class Stationary:
             # The offset's slowest mode decays at the rate 2π²(σ/a)² × the share of examples that move S.
             moving = law.averages.share_moving(law.weights)
             self.relaxed += 3 * (model.bias / model.sigma) ** 2 / (2 * math.pi**2 * max(moving, 1e-9))
-            options = {"rtol": 1e-7, "atol": 3e-6, "jac": self._jacobian}
+            options = {"rtol": 1e-7, "atol": 1e-5, "jac": self._jacobian}
             for piece in steps(self._slope, math.log(first), y, math.log(last), **options):
                 self._pieces.append(piece)
                 self._guesses.append(self._latest)
