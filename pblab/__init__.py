@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from pblab._verbs.compare import Agreement, compare
     from pblab._verbs.examples import examples
     from pblab._verbs.simulate import simulate
+    from pblab._verbs.sweep import Sweep, sweep
+    from pblab._verbs.tune import tune
 
 __all__ = [
     "Agreement",
@@ -28,13 +30,16 @@ __all__ = [
     "Problem",
     "Rule",
     "Start",
+    "Sweep",
     "check_rule",
     "compare",
     "examples",
     "load",
     "load_rule",
     "simulate",
+    "sweep",
     "theory",
+    "tune",
 ]
 
 # Each name is imported at its first use, so that `pblab --help` and `load` do not wait for torch.
@@ -44,12 +49,15 @@ _HOMES = {
     "Problem": "_core.problem",
     "Rule": "_plugin.rule",
     "Start": "_core.problem",
+    "Sweep": "_verbs.sweep",
     "check_rule": "_verbs.check",
     "compare": "_verbs.compare",
     "examples": "_verbs.examples",
     "load": "_output.files",
     "load_rule": "_plugin.loading",
     "simulate": "_verbs.simulate",
+    "sweep": "_verbs.sweep",
+    "tune": "_verbs.tune",
 }
 
 if not TYPE_CHECKING:

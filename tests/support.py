@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import pblab
+from pblab._plugin.learner import Learner
+from pblab.engines.base import Batch
 
 ROOT = Path(__file__).parent.parent
 SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py"))
@@ -32,6 +34,19 @@ def ensemble_arguments(settings, columns):
     rule, N, bias, eta, lambda2, Q, S, noise = settings
     problem = pblab.Problem(N=N, bias=bias, lambda2=lambda2, noise=noise)
     return (rule, problem, columns["t"]), {"eta": eta, "start": pblab.Start(Q=Q, S=S)}
+
+
+def knows_everything(J, u, T, *, t, omega, theta, lambda1, lambda2):
+    return (u * T < 0) * (1 + omega * theta) / (1 + t) + 0.1 * torch.tanh(lambda1 - 2 * lambda2)
+
+
+def batch_of(rule, problem, dtype=torch.float64, eta=1.0, device="cpu"):
+    return Batch(
+        Learner.of(rule, problem, eta, pblab.Start(R=0.3, S=0.3 * (problem.lambda2 or 0)), dtype),
+        7,
+        range(2),
+        torch.device(device),
+    )
 
 
 def assert_identical(first, second, names=("t", "lambda2", *QUANTITIES, "student", "teacher")):

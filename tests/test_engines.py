@@ -8,17 +8,23 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
-from support import BIASED, DEVICES, ENSEMBLES, QUANTITIES, SHIPPED, SMALL, assert_identical, ensemble_arguments
+from support import (
+    BIASED,
+    DEVICES,
+    ENSEMBLES,
+    QUANTITIES,
+    SHIPPED,
+    SMALL,
+    assert_identical,
+    ensemble_arguments,
+    knows_everything,
+)
 
 import pblab
 from pblab import Problem, Start, simulate
 
 AWKWARD = Problem(N=77, bias=-0.3, lambda2=0.4, noise=0.1)
 START = Start(Q=2, R=0.5, S=-0.7)
-
-
-def knows_everything(J, u, T, *, t, omega, theta, lambda1, lambda2):
-    return (u * T < 0) * (1 + omega * theta) / (1 + t) + 0.1 * torch.tanh(lambda1 - 2 * lambda2)
 
 
 def numpy_loop(rule, problem, count, run, eta, start):

@@ -15,7 +15,8 @@ from support import QUANTITIES, SMALL, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
-from pblab._verbs import compare, keeping, walk
+from pblab._verbs import compare, keeping
+from pblab.engines.base import Engine
 
 QUICK = {"runs": 3, "theory": False}
 
@@ -24,11 +25,7 @@ QUICK = {"runs": 3, "theory": False}
 def no_figure(monkeypatch):
     """Drawing takes most of a small run's time."""
 
-    def blank(curves, path):
-        path.touch()
-        return np.zeros((2, 2, 3), np.uint8)
-
-    monkeypatch.setattr(keeping, "save_overview", blank)
+    monkeypatch.setattr(keeping, "overview_pixels", lambda curves: np.zeros((2, 2, 3), np.uint8))
 
 
 def contents(folder):
@@ -223,7 +220,7 @@ LONG = ("logistic", Problem(N=200, bias=0.3, noise=0.1))
 
 def endless_run(folder, started, checkpoint_seconds):
     torch.set_num_threads(1)
-    keeping._CHECKPOINT_SECONDS, walk._SLICE_SECONDS = (checkpoint_seconds, checkpoint_seconds), 0.005
+    keeping._CHECKPOINT_SECONDS, Engine.slice_seconds = (checkpoint_seconds, checkpoint_seconds), 0.005
     simulate(*LONG, 0)
     started.set()
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pblab._cli import plugins, running, tools
+from pblab._cli import plugins, running, sweeping, tools
 from pblab._core import __version__
 
 
@@ -24,8 +24,14 @@ def pblab() -> None:
     """
 
 
-for _command in (running.run, running.theory, plugins.rules, plugins.new, plugins.check, tools.experiment, tools.board):
-    pblab.add_command(_command)
+pblab.add_command(running.run)
+pblab.add_command(running.theory)
+pblab.add_command(sweeping.sweep)
+pblab.add_command(plugins.rules)
+pblab.add_command(plugins.new)
+pblab.add_command(plugins.check)
+pblab.add_command(tools.experiment)
+pblab.add_command(tools.board)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
@@ -47,8 +53,8 @@ def main(arguments: list[str] | None = None) -> int:
         message, status = str(error), 2
     except OSError as error:
         message, status = str(error) if error.filename else error.strerror or str(error), 1
-    except MemoryError:
-        message, status = "Out of memory. Use fewer runs or times, or a lower N.", 1
+    except MemoryError as error:
+        message, status = str(error) or "Out of memory. Use fewer runs or times, or a lower N.", 1
     except click.Abort:
         message, status = "Interrupted.", 130
     with contextlib.suppress(OSError):

@@ -40,7 +40,7 @@ def run(**options: Any) -> int:
     try:
         results = run_together(jobs, [folder / name for name in names], **switches)
     except KeyboardInterrupt:
-        click.echo(f"To carry on, repeat the command with --out {shlex.quote(str(folder))}", err=True, nl=False)
+        say_how_to_resume(folder)
         raise
     for curves in results:
         click.echo(f"\n{_heading(curves)}, {curves.meta['runs']} runs on the {curves.meta['engine']} engine")
@@ -79,6 +79,10 @@ def theory(**options: Any) -> int:
             status = 1
     say_where(folder)
     return status
+
+
+def say_how_to_resume(folder: Path) -> None:
+    click.echo(f"To carry on, repeat the command with --out {shlex.quote(str(folder))}", err=True, nl=False)
 
 
 def say_where(folder: Path) -> None:

@@ -2,6 +2,8 @@
 
 import difflib
 import math
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -60,3 +62,11 @@ def require_memory(needed: float, purpose: str, remedy: str, available: float | 
             f"{purpose} would need about {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
             + remedy
         )
+
+
+def warn(message: str) -> None:
+    """A RuntimeWarning that points at the caller's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pblab._", "pblab.engines", "pblab.theory")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

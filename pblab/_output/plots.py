@@ -27,19 +27,20 @@ def overview(curves: Curves) -> Figure:
     return _draw(pyplot.figure(**_LOOK), curves)
 
 
-def save_overview(curves: Curves, path: Path) -> NDArray[np.uint8]:
-    return save_png(_draw(Figure(**_LOOK), curves), path)
+def overview_pixels(curves: Curves) -> NDArray[np.uint8]:
+    return pixels_of(_draw(Figure(**_LOOK), curves))
 
 
-def save_png(figure: Figure, path: Path) -> NDArray[np.uint8]:
-    """Returns the picture's pixels."""
+def pixels_of(figure: Figure) -> NDArray[np.uint8]:
     canvas: Any = FigureCanvasAgg(figure)
     with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks, and of axes without data
         canvas.draw()
-    pixels = np.array(canvas.buffer_rgba())
+    return np.array(canvas.buffer_rgba())[..., :3].copy()
+
+
+def write_png(pixels: NDArray[np.uint8], path: Path) -> None:
     with atomically(path) as file:
         imsave(file, pixels, format="png")
-    return pixels[..., :3]
 
 
 def _draw(figure: Figure, curves: Curves) -> Figure:

@@ -19,9 +19,9 @@ class OneDtype(TorchFunctionMode):
     A mode belongs to its thread, unlike torch's default dtype.
     """
 
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, device: torch.device | None = None) -> None:
         super().__init__()
-        self.dtype = dtype
+        self.dtype, self.device = dtype, device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         keywords = {key: self.convert(value) for key, value in kwargs.items()} if kwargs else {}
@@ -32,6 +32,8 @@ class OneDtype(TorchFunctionMode):
             return self.dtype
         if type(value) in (list, tuple):
             return type(value)(map(self.convert, value))
+        if self.device and isinstance(value, torch.Tensor) and value.is_cpu and value.ndim:
+            value = value.to(self.device)  # as from torch.ones(u.shape)
         return value.to(self.dtype) if self._strays(value) else value
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -51,7 +53,7 @@ class OneDtype(TorchFunctionMode):
         return isinstance(value, torch.Tensor) and value.dtype != self.dtype and value.dtype.is_floating_point
 
     def _floating_number(self, value: Any) -> Any:
-        return torch.tensor(value, dtype=self.dtype) if isinstance(value, float) else value
+        return torch.full((), value, dtype=self.dtype, device=self.device) if isinstance(value, float) else value
 
     def _floating_tensor(self, value: Any) -> Any:
         return value.to(self.dtype) if isinstance(value, torch.Tensor) else value

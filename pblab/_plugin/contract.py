@@ -58,7 +58,7 @@ class Checked:
     def __call__(self, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
         """The result, with the inputs' shape, dtype and device."""
         like = values[self.inputs[0]]
-        result = self._call(values, OneDtype(self.dtype))
+        result = self._call(values, OneDtype(self.dtype, None if like.is_cpu else like.device))
         if isinstance(result, int | float):
             return torch.full_like(like, result)
         tensor = (result if isinstance(result, torch.Tensor) else torch.as_tensor(result)).to(like)
@@ -68,8 +68,14 @@ class Checked:
         return self(self._tensors(values)).detach().double().numpy()
 
     def on_device(self, device: torch.device) -> "Checked":
+        if device.type == "cpu":
+            return self
         moved = copy.copy(self)
         moved.rule = copy.deepcopy(self.rule).to(device)
+        try:
+            moved({name: tensor.to(device) for name, tensor in self._tensors(probes.usual_inputs()).items()})
+        except Exception as error:
+            raise RuleError(f"{self.title} cannot run on {device}: {describe_exception(error)} Use the CPU.") from error
         return moved
 
     def fingerprint(self) -> dict[str, Any]:

@@ -23,12 +23,12 @@ class Learner:
 
     @classmethod
     def of(
-        cls, rule: RuleLike, problem: Problem, eta: EtaLike, start: Start, dtype: torch.dtype = torch.float64
+        cls, rule: RuleLike | Checked, problem: Problem, eta: EtaLike, start: Start, dtype: torch.dtype = torch.float64
     ) -> Self:
         require_types(problem, start)
         if problem.lambda2 is not None or not problem.bias:
             start_in_frame(problem, start, problem.lambda2 or 0.0)
-        return cls(Checked(as_rule(rule), dtype), Schedule(eta), problem, start)
+        return cls(rule if isinstance(rule, Checked) else Checked(as_rule(rule), dtype), Schedule(eta), problem, start)
 
     def settings(self) -> dict[str, Any]:
         """Plain values, under the names of the command line's options."""

@@ -12,29 +12,34 @@ class Operator(NamedTuple):
     """An operator's text for each target."""
 
     numba: str
+    triton: str
+
+
+def _both(text: str) -> Operator:
+    return Operator(text, text)
 
 
 def _library(name: str) -> Operator:
-    return Operator(f"math.{name}({{0}})")
+    return Operator(f"math.{name}({{0}})", f"libdevice.{name}({{0}})")
 
 
 def _comparison(symbol: str) -> Operator:
-    return Operator(f"real({{0}} {symbol} {{1}})")
+    return Operator(f"real({{0}} {symbol} {{1}})", f"({{0}} {symbol} {{1}}).to(real)")
 
 
 OPERATORS: dict[str, Operator] = {
-    "add": Operator("{0} + {1}"),
-    "sub": Operator("{0} - {1}"),
-    "mul": Operator("{0} * {1}"),
-    "div": Operator("{0} / {1}"),
-    "neg": Operator("-{0}"),
-    "abs": Operator("abs({0})"),
-    "pow": Operator("{0} * {0} if {1} == 2 else math.pow({0}, {1})"),
-    "fmod": Operator("np.fmod({0}, {1})"),
-    "atan2": Operator("math.atan2({0}, {1})"),
-    "floor": Operator("np.floor({0})"),
-    "round": Operator("np.rint({0})"),
-    "where": Operator("{1} if {0} != 0 else {2}"),
+    "add": _both("{0} + {1}"),
+    "sub": _both("{0} - {1}"),
+    "mul": _both("{0} * {1}"),
+    "div": _both("{0} / {1}"),
+    "neg": Operator("-{0}", "{0} * -1"),  # Triton's minus is 0 − x, which loses the sign of a zero
+    "abs": Operator("abs({0})", "tl.abs({0})"),
+    "pow": Operator("{0} * {0} if {1} == 2 else math.pow({0}, {1})", "libdevice.pow({0}, {1})"),
+    "fmod": Operator("np.fmod({0}, {1})", "libdevice.fmod({0}, {1})"),
+    "atan2": Operator("math.atan2({0}, {1})", "libdevice.atan2({0}, {1})"),
+    "floor": Operator("np.floor({0})", "libdevice.floor({0})"),
+    "round": Operator("np.rint({0})", "libdevice.rint({0})"),
+    "where": Operator("{1} if {0} != 0 else {2}", "tl.where({0} != 0, {1}, {2})"),
     "lt": _comparison("<"),
     "le": _comparison("<="),
     "eq": _comparison("=="),

@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 from pblab._core import __version__
 from pblab._core.problem import Problem, Start, start_in_frame
 from pblab._core.times import example_counts
-from pblab._core.values import Integers, one_of, require_memory, whole
+from pblab._core.values import Integers, require_memory, whole
+from pblab._plugin.contract import Checked
 from pblab._plugin.learner import Learner
 from pblab._plugin.loading import RuleLike
 from pblab._plugin.schedule import EtaLike
 from pblab.engines.base import Batch, limits_of_Q
-from pblab.engines.choice import ENGINES, device_from, dtype_from
+from pblab.engines.choice import device_from, dtype_from, engine_for
 from pblab.engines.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED
 
 
@@ -31,7 +32,7 @@ class Job:
     @classmethod
     def of(
         cls,
-        rule: RuleLike,
+        rule: RuleLike | Checked,
         problem: Problem,
         times: ArrayLike,
         *,
@@ -53,8 +54,11 @@ class Job:
         batch = Batch(
             learner, whole("seed", seed, 0, MAX_SEED), _run_range(runs), device_from(device, learner.rule.dtype)
         )
-        job = cls(batch, counts.astype(np.int64), one_of("engine", engine, ENGINES))
+        job = cls(batch, counts.astype(np.int64), engine_for(engine, learner.rule))
         require_memory(job.memory(), job.size(), "Use fewer runs or times, a lower N, or the reduced engine.")
+        if batch.device.type == "cuda":
+            free = torch.cuda.mem_get_info(batch.device)[0]
+            require_memory(job.memory(), f"On the GPU, {job.size()}", "Use fewer runs or a lower N.", free)
         job._check_start()
         learner.eta.at(
             np.append(np.linspace(0, max(counts[-1] - 1, 0), 1000).round(), counts[counts < counts[-1]]) / problem.N
@@ -67,7 +71,7 @@ class Job:
     def memory(self) -> float:
         """Bytes at the peak: the weights with their copies and scratch, and the curves with theirs."""
         runs, rule = len(self.batch.runs), self.batch.learner.rule
-        copies = 8 if self.engine == "torch" or not rule.program else 4
+        copies = 8 if self.engine == "torch" else 4
         weights = self.batch.learner.problem.N * (runs * copies * rule.dtype.itemsize + 80.0)
         return (0 if self.engine == "reduced" else weights) + runs * (160.0 * self.counts.size + 400)
 

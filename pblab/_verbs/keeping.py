@@ -1,22 +1,26 @@
 """Keeping a run in its folder while it goes: settings, theory, checkpoints, TensorBoard and the figure."""
 
 import contextlib
+import json
+import operator
 import os
 import time
-import warnings
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pblab._core.curves import Curves
-from pblab._core.values import Floats
+from pblab._core.values import Floats, warn
 from pblab._output.board import Board
-from pblab._output.files import CURVES, THEORY, read_npz, stored_theory, write_npz
-from pblab._output.folder import FIGURE, RunFolder
-from pblab._output.plots import save_overview
+from pblab._output.files import CURVES, THEORY, load, read_npz, stored_theory, write_npz
+from pblab._output.folder import FIGURE, SETTINGS, RunFolder
+from pblab._output.plots import overview_pixels, write_png
 from pblab._plugin.learner import Learner
-from pblab._verbs.job import versions
-from pblab._verbs.walk import Walk
+from pblab._verbs.job import Job, versions
+from pblab._verbs.walk import Walk, asked_for
 
 _CHECKPOINT_SECONDS = (1.0, 9.0)  # between these, saving takes a fiftieth of the time
 
@@ -26,34 +30,56 @@ def identity(learner: Learner) -> dict[str, Any]:
     return {"rule": learner.rule.fingerprint(), "eta": schedule and schedule.fingerprint()}
 
 
-class Keeper:
-    """Building one takes the folder's lock and may refuse; nothing in the folder changes before `begin`."""
+def settings_to_keep(job: Job) -> dict[str, Any]:
+    engine = "fused" if job.engine == "auto" else job.engine
+    return {**job.settings(), "engine": engine, "identity": identity(job.batch.learner)}
 
-    def __init__(self, walk: Walk, out: str | os.PathLike[str], overwrite: bool, stack: contextlib.ExitStack) -> None:
-        self.walk, self.folder, self._stack = walk, RunFolder(out), stack
+
+def finished_run(job: Job, folder: Path, with_theory: bool) -> Curves | None:
+    """The job's result, if an admitted folder holds all that it asks for."""
+    with contextlib.suppress(OSError, ValueError):  # a Keeper will say what is wrong
+        if json.loads((folder / SETTINGS).read_bytes())["finished"] and (folder / FIGURE).exists():
+            stored = load(folder)
+            if np.isin(job.counts / stored.meta["N"], stored.t).all() and (stored.theory or not with_theory):
+                return asked_for(stored, job)
+    return None
+
+
+class Keeper:
+    """Building one takes the folder's lock and may refuse; nothing in the folder changes before `begin`.
+
+    `call(function, *arguments)` does the slow work, the theory and the figure, which a sweep has done elsewhere.
+    """
+
+    def __init__(
+        self,
+        walk: Walk,
+        out: str | os.PathLike[str],
+        overwrite: bool,
+        stack: contextlib.ExitStack,
+        call: Callable[..., Any] = operator.call,
+    ) -> None:
+        self.walk, self.folder, self._stack, self._call = walk, RunFolder(out), stack, call
         self.theory: Curves | None = None
         self._board: Board | None = None
-        self._settings = {
-            **walk.job.settings(),
-            "engine": walk.engine.name,
-            "identity": identity(walk.job.batch.learner),
-        }
+        self._settings = {**settings_to_keep(walk.job), "engine": walk.engine.name}
         stack.enter_context(self.folder.locked())
         self._stored = self.folder.admit(self._settings, overwrite, any_weights=walk.job.engine == "auto")
         if self._stored and (self.folder.path / CURVES).exists():
             walk.resume(*read_npz(self.folder.path / CURVES))
-        self.resumed_at = walk.position
 
     def begin(self, with_theory: bool) -> None:
         walk, path = self.walk, self.folder.path
         t = walk.marks / walk.meta["N"]
         if self._stored:
-            with contextlib.suppress(ValueError):  # a damaged theory is solved again
+            if finished := finished_run(walk.job, path, with_theory):
+                walk.meta |= {name: finished.meta[name] for name in ("engine", "device", "versions")}
                 self.theory = stored_theory(path, t)
-            finished = walk.done and self._stored.get("finished") and (path / FIGURE).exists()
-            if finished and (self.theory or not with_theory):
-                walk.meta |= {name: self._stored[name] for name in ("engine", "device", "versions")}
                 return
+            try:
+                self.theory = stored_theory(path, t)
+            except ValueError:  # damaged, and it can be solved again
+                (path / THEORY).unlink()
         else:
             self.folder.clear()
         self.folder.write_settings({"finished": False, **self._settings})
@@ -62,7 +88,7 @@ class Keeper:
         self._board.log(walk.curves(weights=False))
         self.checkpoint()
         if with_theory and not self.theory:
-            self.theory = _theory_or_warning(walk, t)
+            self.theory = self._theory_or_warning(t)
         if self.theory:
             write_npz(self.theory, path / THEORY)
             self._open("theory", t).log(self.theory)
@@ -94,18 +120,22 @@ class Keeper:
         if self._board:
             curves = self.walk.curves(weights=False)
             curves.theory = self.theory
-            self._board.conclude(curves, save_overview(curves, self.folder.path / FIGURE))
+            write_png(pixels := self._call(overview_pixels, curves), self.folder.path / FIGURE)
+            self._board.conclude(curves, pixels)
             self.folder.write_settings({"finished": True, **self._settings})
 
+    def _theory_or_warning(self, t: Floats) -> Curves | None:
+        from pblab._verbs.compare import theory_of  # scipy's solvers take a while to import
 
-def _theory_or_warning(walk: Walk, t: Floats) -> Curves | None:
-    from pblab._verbs.compare import theory_of  # scipy's solvers take a while to import
-
-    try:
-        return theory_of(walk.job.batch.learner, t, walk.job.batch.lambda2())
-    except Exception as error:  # whatever it is, it must not cost the simulation
-        warnings.warn(f"The theory of {walk.meta['rule']} failed: {error}", RuntimeWarning, stacklevel=2)
-        return None
+        batch = self.walk.job.batch
+        try:
+            theory: Curves = self._call(theory_of, batch.learner, t, batch.lambda2())
+        except CancelledError:
+            raise
+        except Exception as error:  # whatever it is, it must not cost the simulation
+            warn(f"The theory of {self.walk.meta['rule']} failed: {error}")
+            return None
+        return theory
 
 
 def keep_theory(learner: Learner, t: Floats, method: str, out: str | os.PathLike[str], overwrite: bool) -> Curves:
@@ -123,5 +153,6 @@ def keep_theory(learner: Learner, t: Floats, method: str, out: str | os.PathLike
         with contextlib.closing(Board(folder.path / "theory", t)) as board:
             board.describe(theory.meta)
             board.log(theory)
-            board.conclude(theory, save_overview(theory, folder.path / FIGURE))
+            write_png(pixels := overview_pixels(theory), folder.path / FIGURE)
+            board.conclude(theory, pixels)
     return theory

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from tqdm import tqdm
 
 from pblab._core.curves import Curves
 from pblab._core.problem import Problem, Start
+from pblab._core.values import warn
 from pblab._plugin.loading import RuleLike
 from pblab._plugin.schedule import EtaLike
 from pblab._verbs.job import Job
@@ -65,10 +65,19 @@ def simulate(
     job = Job.of(rule, problem, times, eta=eta, start=start, **options)
     (curves,) = run_together([job], [] if out is None else [out], overwrite=overwrite, progress=progress, theory=theory)
     for concern in concerns(curves.meta):
-        warnings.warn(concern, RuntimeWarning, stacklevel=2)
+        warn(concern)
     return curves
 
 
+@contextlib.contextmanager
+def _gpu_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise MemoryError("The GPU ran out of memory. Use fewer runs, a lower N or float32.") from error
+
+
+@_gpu_memory_explained()
 def run_together(
     jobs: Sequence[Job], outs: Sequence[str | os.PathLike[str]], *, overwrite: bool, progress: bool | None, theory: bool
 ) -> list[Curves]:

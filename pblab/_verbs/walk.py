@@ -1,18 +1,18 @@
 """Walking an engine through the recorded times, in slices short enough to answer Ctrl-C."""
 
+import dataclasses
 import time
 from typing import Any
 
 import numpy as np
 
 from pblab._core.curves import QUANTITIES, Curves, at_columns, quantities
-from pblab._core.values import Floats
+from pblab._core.values import Floats, Integers
 from pblab._output.files import Arrays
 from pblab._verbs.job import Job
-from pblab.engines.base import ALIVE
+from pblab.engines.base import ALIVE, Engine
 from pblab.engines.choice import build_engine
 
-_SLICE_SECONDS = 0.2
 _MAX_SLICE = 2**20  # examples, each with its η in memory
 _COARSE = 3e-3  # a weight's rounding over an update's size. At 0.1 Hebb's E_g is off by a quarter
 
@@ -25,8 +25,8 @@ class Walk:
         position: The examples learned so far.
     """
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.engine = job, build_engine(job.engine, job.batch)
+    def __init__(self, job: Job, engine: Engine | None = None) -> None:
+        self.job, self.engine = job, engine or build_engine(job.engine, job.batch)
         self.meta: dict[str, Any] = {
             **job.settings(),
             "engine": self.engine.name,
@@ -37,7 +37,7 @@ class Walk:
         self._learner, self._lambda2 = job.batch.learner, job.batch.lambda2()
         self._N, self._runs = self._learner.problem.N, job.batch.runs
         self._table = np.empty((len(QUANTITIES), len(self._runs), self.marks.size))
-        self._slice = max(1, min(64, 10**7 // (self._N * len(self._runs))))
+        self._slice = min(self.engine.first_slice, _MAX_SLICE)
 
     @property
     def done(self) -> bool:
@@ -75,10 +75,10 @@ class Walk:
         self.recorded, self.position = reached, last
         if self.meta["dtype"] == "float32" and self.engine.name != "reduced":
             self._note_precision({name: column[:, -1] for name, column in values.items()})
-        growth = min(_SLICE_SECONDS / (time.perf_counter() - began), 8)
+        growth = min(self.engine.slice_seconds / (time.perf_counter() - began), 8)
         self._slice = max(1, min(round(self._slice * growth), _MAX_SLICE))
 
-    def _note_failures(self, failed_at: Any, Q: Floats) -> None:
+    def _note_failures(self, failed_at: Integers, Q: Floats) -> None:
         failed = np.flatnonzero(failed_at != ALIVE)
         if failed.size == len(self.meta["failures"]):
             return
@@ -111,12 +111,17 @@ class Walk:
         return Curves(t=t, lambda2=self._lambda2, meta=meta, _learner=self._learner, **rows)
 
     def result(self, theory: Curves | None = None) -> Curves:
-        """The times that were asked for. A stored run that went further has no weights for them."""
-        curves = self.curves(weights=self.position == self.job.counts[-1])
-        curves.theory = theory
-        curves.meta["failures"] = [f for f in self.meta["failures"] if f["t"] <= self.job.counts[-1] / self._N]
-        same = np.array_equal(self.marks, self.job.counts)
-        return curves if same else at_columns(curves, np.searchsorted(self.marks, self.job.counts))
+        return asked_for(dataclasses.replace(self.curves(), theory=theory), self.job)
+
+
+def asked_for(curves: Curves, job: Job) -> Curves:
+    """The job's times out of a record that has them all. One that went further has no weights for them."""
+    t = job.counts / curves.meta["N"]
+    if curves.meta["examples"] != job.counts[-1]:
+        meta = {**curves.meta, "failures": [failure for failure in curves.meta["failures"] if failure["t"] <= t[-1]]}
+        curves = dataclasses.replace(curves, student=None, teacher=None, meta=meta)
+    curves._learner = job.batch.learner
+    return curves if np.array_equal(curves.t, t) else at_columns(curves, np.searchsorted(curves.t, t))
 
 
 def _reason(Q: float) -> str:

@@ -30,6 +30,14 @@ def limits_of_Q(dtype: torch.dtype) -> tuple[float, float]:
     return info.tiny / info.eps, info.max * info.eps
 
 
+def computes_in(dtype: torch.dtype, device: torch.device) -> bool:
+    try:
+        torch.ones(1, dtype=dtype, device=device)
+    except Exception:  # each backend refuses in its own way
+        return False
+    return True
+
+
 def tie_of(dtype: torch.dtype) -> float:
     """A teacher's field this near 0 is 0 but for rounding, as for ξ = (1, …, 1) at λ₂ = 0. Its label is +1."""
     return 16 * torch.finfo(dtype).eps
@@ -57,6 +65,7 @@ class Batch:
     seed: int
     runs: range
     device: torch.device
+    threaded: bool = True  # False where the caller is itself one of many workers
 
     @property
     def indices(self) -> Integers:
@@ -94,9 +103,8 @@ class Engine(ABC):
     """
 
     name: str
-
-    @abstractmethod
-    def __init__(self, batch: Batch) -> None: ...
+    first_slice = 1  # examples that take well under `slice_seconds`
+    slice_seconds = 0.2  # how long a call of `advance` should take: Ctrl-C waits for it
 
     @abstractmethod
     def advance(self, first: int, stops: Integers) -> Floats:

@@ -2,37 +2,59 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from pblab._core.values import Floats, Integers
-from pblab.engines.base import ALIVE, Batch, Engine, limits_of_Q
+from pblab.engines.base import ALIVE, Batch, Engine, computes_in, limits_of_Q
 from pblab.engines.draws import draw, labels
 
 
-class Batched(Engine):
+class OnDevice(Engine):
+    """An engine whose state is tensors."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.problem, self.eta, self.device = batch.learner.problem, batch.learner.eta, batch.device
+        self.teacher, self.student = map(self.to_device, batch.weights())
+        self.runs, self.lambda2 = self.to_device(batch.indices), self.to_device(batch.lambda2().astype(batch.real))
+        self.failed_at = torch.full_like(self.runs, ALIVE)
+
+    def to_device(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return {name: getattr(self, name).cpu().numpy() for name in ("student", "teacher", "failed_at")}
+
+    def failures(self) -> Integers:
+        return self.failed_at.cpu().numpy()
+
+    def restore(self, saved: dict[str, NDArray[Any]]) -> None:
+        for name in ("student", "teacher", "failed_at"):
+            getattr(self, name).copy_(torch.tensor(saved[name], device="cpu"))
+
+
+class Batched(OnDevice):
     name = "torch"
 
     def __init__(self, batch: Batch) -> None:
-        self.problem, self.eta, self.stream = batch.learner.problem, batch.learner.eta, batch.stream
-        self.device, self.rule = batch.device, batch.learner.rule.on_device(batch.device)
-        self.teacher, self.student = (torch.from_numpy(rows).to(self.device) for rows in batch.weights())
-        self.runs = torch.from_numpy(batch.indices).to(self.device)
-        self.lambda2 = torch.from_numpy(batch.lambda2()).to(self.student)
-        self.failed_at = torch.full_like(self.runs, ALIVE)
+        super().__init__(batch)
+        self.stream, self.rule = batch.stream, batch.learner.rule.on_device(batch.device)
+        self.widest = torch.float64 if computes_in(torch.float64, self.device) else torch.float32
         self.shortest, self.longest = (limit**0.5 for limit in limits_of_Q(self.rule.dtype))
         self.reads_shape = not {"omega", "theta", "lambda1"}.isdisjoint(self.rule.inputs)
 
     def advance(self, first: int, stops: Integers) -> Floats:
-        return self.walk(first, stops).cpu().numpy()
+        return self.walk(first, stops).cpu().double().numpy()
 
     @torch.inference_mode()
     def walk(self, first: int, stops: Integers) -> Tensor:
         """`advance`, left on the device. Nothing in it waits for the device."""
         last, N, wanted = int(stops[-1]), self.problem.N, set(stops.tolist())
-        rates = torch.from_numpy(self.eta.for_examples(first, last, N) / N).to(self.student)
+        clock = np.stack([np.arange(first, last), self.eta.for_examples(first, last, N)]) / N
+        times, rates = torch.from_numpy(clock).to(self.student)
         records = [self.measure()] if first in wanted else []
         inputs, learned = torch.empty_like(self.student), torch.full_like(self.runs, first)
         # Drawing many examples at once spreads the cost of the generator's many small operations.
@@ -40,8 +62,10 @@ class Batched(Engine):
         for begin in range(first, last, size):
             examples = torch.arange(begin, min(begin + size, last), device=self.device)
             signs, noise = draw(self.stream, N, self.runs, examples)
-            times = (examples.double() / N).to(inputs.dtype)[:, None].repeat(1, len(self.runs))
-            block = zip(signs, noise.to(inputs.dtype), times, rates[begin - first :][:size], strict=True)
+            part = slice(begin - first, begin - first + size)
+            block = zip(
+                signs, noise.to(inputs.dtype), times[part, None].repeat(1, len(self.runs)), rates[part], strict=True
+            )
             for count, (entries, flips, t, rate) in enumerate(block, begin + 1):
                 learned += self.learn(inputs.copy_(entries), flips, t, rate)
                 if count in wanted:
@@ -71,17 +95,7 @@ class Batched(Engine):
         return {name: value.to(self.rule.dtype) for name, value in values.items()}
 
     def measure(self) -> Tensor:
-        student, teacher = self.student.double(), self.teacher.double()
+        student, teacher = self.student.to(self.widest), self.teacher.to(self.widest)
         R = vecdot(student, teacher)
         across = vector_norm(student - R[:, None] * teacher, dim=1)
         return torch.stack([vecdot(student, student), R, self.problem.bias * student.sum(1), across])
-
-    def state(self) -> dict[str, NDArray[Any]]:
-        return {name: getattr(self, name).cpu().numpy() for name in ("student", "teacher", "failed_at")}
-
-    def failures(self) -> Integers:
-        return self.failed_at.cpu().numpy()
-
-    def restore(self, saved: dict[str, NDArray[Any]]) -> None:
-        for name in ("student", "teacher", "failed_at"):
-            getattr(self, name).copy_(torch.from_numpy(saved[name]))

@@ -1,12 +1,12 @@
 """From the words that a user gives to an engine that is ready to run."""
 
-import warnings
 from typing import Any
 
 import torch
 
-from pblab._core.values import one_of
-from pblab.engines.base import Batch, Engine, Unavailable
+from pblab._core.values import one_of, warn
+from pblab._plugin.contract import Checked
+from pblab.engines.base import Batch, Engine, Unavailable, computes_in, program_of
 from pblab.engines.batched import Batched
 from pblab.engines.fused import Fused
 from pblab.engines.reduced import Reduced
@@ -29,22 +29,47 @@ def device_from(name: Any, dtype: torch.dtype) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
         why = f"torch sees {count} GPUs" if torch.version.cuda else f"torch {torch.__version__} was built without CUDA"
         raise ValueError(f"device is {name!r}, but {why}. Use the CPU, or a GPU with a CUDA build of torch.")
-    for kind, remedy in ((torch.float32, "Use cpu or cuda."), (dtype, "Use dtype float32, or the CPU.")):
-        try:
-            torch.ones(1, dtype=kind, device=device).item()
-        except Exception as error:
-            raise ValueError(f"The device {name!r} cannot compute in {kind}. {remedy}") from error
+    if device.type == "meta" or not computes_in(torch.float32, device):
+        raise ValueError(f"device is {name!r}, on which this torch cannot compute. Use cpu or cuda.")
+    if not computes_in(dtype, device):
+        raise ValueError(f"The device {name!r} has no float64. Use dtype float32, or the CPU.")
     return device
 
 
-def build_engine(name: str, batch: Batch) -> Engine:
-    if name == "torch":
-        return Batched(batch)
+def engine_for(name: str, rule: Checked) -> str:
+    """Settles what can be settled without compiling."""
+    if one_of("engine", name, ENGINES) == "torch":
+        return name
     try:
-        return Reduced(batch) if name == "reduced" else Fused(batch)
+        program_of(rule)
     except Unavailable as reason:
-        if name != "auto":
-            raise ValueError(f"The {name} engine is not available: {reason}. Use the torch engine.") from None
-        message = f"Falling back to the torch engine, which is tens to hundreds of times slower: {reason}."
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-        return Batched(batch)
+        return _fall_back(name, reason)
+    return name
+
+
+def build_engine(name: str, batch: Batch) -> Engine:
+    try:
+        if name == "reduced":
+            return Reduced(batch)
+        if name != "torch":
+            return Fused(batch) if batch.device.type == "cpu" else _fused_on_gpu(batch)
+    except Unavailable as reason:
+        _fall_back(name, reason)
+    return Batched(batch)
+
+
+def _fused_on_gpu(batch: Batch) -> Engine:
+    if batch.device.type != "cuda":
+        raise Unavailable(f"it has no target for the device {batch.device}")
+    try:
+        from pblab.engines.gpu import proven
+    except ImportError as error:
+        raise Unavailable(f"on CUDA it needs Triton, which cannot be imported ({error})") from None
+    return proven(batch)
+
+
+def _fall_back(name: str, reason: Unavailable) -> str:
+    if name != "auto":
+        raise ValueError(f"The {name} engine is not available: {reason}. Use the torch engine.") from None
+    warn(f"Falling back to the torch engine, which is tens to hundreds of times slower: {reason}.")
+    return "torch"

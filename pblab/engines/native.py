@@ -147,7 +147,8 @@ class Native(Engine):
         limits = (*limits_of_Q(rule.dtype), tie_of(rule.dtype))
         self._settings = Settings(problem.N, problem.bias, self._rule.address, any(shape), shape[0], *limits)
         self._eta, self._stream, self._runs = batch.learner.eta, batch.stream, batch.indices
-        self._threads = torch.get_num_threads()
+        self._threads = torch.get_num_threads() if batch.threaded else 0
+        self.first_slice = 1 + 10**7 // (min(problem.N, 10**6) * len(batch.runs) + 10**4)
         self._values = np.tile([0.0] * len(INPUTS) + list(program.constants), (len(batch.runs), 1))
         self._values[:, INPUTS.index("lambda2")] = batch.lambda2()
         self.failed_at = np.full(len(batch.runs), ALIVE)
@@ -169,7 +170,10 @@ class Native(Engine):
         def work(share: slice) -> None:
             self._loop(*self._arguments(first, stops, etas, records, share))
 
-        list(_pool(self._threads, os.getpid()).map(work, _shares(len(self._runs), self._threads)))
+        if self._threads:
+            list(_pool(self._threads, os.getpid()).map(work, _shares(len(self._runs), self._threads)))
+        else:
+            work(slice(None))
         return records.transpose(2, 0, 1)
 
     def _arguments(self, first: int, stops: Integers, etas: Floats, records: Floats, share: slice) -> tuple[Any, ...]:

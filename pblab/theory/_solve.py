@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from pblab._core.curves import QUANTITIES, Curves, quantities, root_mean_square
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.times import example_counts
-from pblab._core.values import Floats, one_of
+from pblab._core.values import Floats, one_of, warn
 from pblab._plugin.learner import Learner
 from pblab._plugin.loading import RuleLike
 from pblab._plugin.schedule import EtaLike
@@ -51,7 +50,7 @@ def solve(
     learner = Learner.of(rule, problem, eta, start)
     curves = averaged(learner, example_counts(times, problem.N) / problem.N, one_of("method", method, METHODS))
     if curves.meta["no_theory"]:
-        warnings.warn(curves.meta["no_theory"], RuntimeWarning, stacklevel=2)
+        warn(curves.meta["no_theory"])
     return curves
 
 

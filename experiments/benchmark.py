@@ -1,0 +1,198 @@
+"""The engines beside the loops that one would write instead, and their cost against N, runs and length.
+
+With --device cuda it also finds the number of runs from which the GPU beats all the CPU's cores.
+"""
+
+import importlib.util
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+import pblab
+from pblab.experiments import Experiment
+
+N, RUNS = 1000, 64
+
+
+def seconds(job: Callable[[], object], repeats: int) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        job()
+        return time.perf_counter() - began
+
+    return min(once() for _ in range(repeats))
+
+
+def numpy_loop(examples: int) -> None:
+    generator = np.random.default_rng(0)
+    teacher, student = generator.normal(size=(2, N)) / N**0.5
+    for _ in range(examples):
+        xi = 2.0 * (generator.random(N) < 0.75) - 1
+        if (T := np.sign(teacher @ xi)) * (student @ xi) <= 0:
+            student += T / N * xi
+
+
+def torch_loop(examples: int) -> None:
+    generator = torch.Generator().manual_seed(0)
+    teacher, student = torch.randn(2, RUNS, N, generator=generator) / N**0.5
+    for _ in range(examples // RUNS):
+        xi = 2 * (torch.rand(RUNS, N, generator=generator) < 0.75).float() - 1
+        T = (teacher * xi).sum(1, keepdim=True).sign()
+        student += (T * (student * xi).sum(1, keepdim=True) <= 0) * T / N * xi
+
+
+def scikit_learn(examples: int) -> None:
+    from sklearn.linear_model import Perceptron
+
+    generator, model = np.random.default_rng(0), Perceptron(fit_intercept=False, shuffle=False, eta0=1 / N)
+    teacher = generator.normal(size=N)
+    for _ in range(examples // 1000):
+        inputs = 2.0 * (generator.random((1000, N)) < 0.75) - 1
+        model.partial_fit(inputs, np.sign(inputs @ teacher), classes=[-1, 1])
+
+
+def plugin(J: torch.Tensor, u: torch.Tensor, T: torch.Tensor) -> torch.Tensor:
+    return torch.tanh(torch.relu(-2 * u * T))
+
+
+def lab(
+    rule: Any = "perceptron", n: int = N, bias: float = 0.5, runs: int = RUNS, **options: Any
+) -> Callable[[int], object]:
+    """A simulation of some number of examples in all, compiled already."""
+    problem = pblab.Problem(N=n, bias=bias, lambda2=0.287)
+
+    def job(examples: int) -> pblab.Curves:
+        return pblab.simulate(rule, problem, [examples // runs / n], runs=runs, progress=False, **options)
+
+    job(runs)
+    return job
+
+
+def against_other_loops(experiment: Experiment, axes: Any, scale: int, repeats: int) -> None:
+    jobs: dict[str, tuple[Callable[[int], object], int]] = {
+        "batched torch loop, float32": (torch_loop, 640),
+        "NumPy loop": (numpy_loop, 640),
+        **({"scikit-learn": (scikit_learn, 1000)} if importlib.util.find_spec("sklearn") else {}),
+        "torch engine": (lab(engine="torch"), 1280),
+        "fused": (lab(), 32_000),
+        "fused, one run": (lab(runs=1), 32_000),
+        "fused, float32": (lab(dtype="float32"), 32_000),
+        "fused, a = 0.3": (lab(bias=0.3), 32_000),
+        "fused, Hebb": (lab("hebb"), 32_000),
+        "fused, tanh plugin": (lab(plugin), 32_000),
+        "reduced, N = 10⁹": (lab(n=10**9, engine="reduced"), 128_000),
+    }
+    costs = [seconds(partial(job, size * scale), repeats) / (size * scale) * 1e9 for job, size in jobs.values()]
+    for name, cost in zip(jobs, costs, strict=True):
+        experiment.report(f"{name}: {cost:,.0f} ns an example, {costs[0] / cost:.1f} times the torch loop's speed")
+    experiment.plot(axes, "loops", costs, range(len(jobs)), "o")
+    axes.set(xscale="log", xlabel="ns an example, one thread")
+    axes.set_yticks(range(len(jobs)), list(jobs))
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+
+
+def scaling(experiment: Experiment, panels: Any, scale: int, repeats: int) -> None:
+    """Time includes the set-up. Memory is the peak of what Python, NumPy and Numba allocate."""
+    sizes = experiment.size([10**k for k in range(2, 7)], [100, 1000])
+    studies = {
+        "N, fused": [(n, lab(n=n, runs=1), 2 * 10**7 * scale // n) for n in sizes],
+        "N, reduced": [(n, lab(n=n, runs=1, engine="reduced"), 10**5 * scale) for n in sizes],
+        "runs, fused": [(size // 100, lab(runs=size // 100), max(20_000 * scale, 10 * size)) for size in sizes],
+        "examples, fused": [(size * scale // 10, lab(runs=1), size * scale // 10) for size in sizes[2:] or sizes],
+    }
+    for name, points in studies.items():
+        x, costs, peaks = [size for size, _, _ in points], [], []
+        for _, job, examples in points:
+            costs.append(seconds(partial(job, examples), repeats) / examples * 1e9)
+            tracemalloc.start()
+            job(examples)
+            peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+            tracemalloc.stop()
+        for axes, kind, y in zip(panels, ("ns an example", "peak MiB"), (costs, peaks), strict=True):
+            experiment.plot(axes, f"{kind} against {name}", x, y, "o-", ms=3, label=f"against {name}")
+            axes.set(xscale="log", yscale="log", xlabel="$N$, runs or examples", ylabel=kind)
+        rows = "; ".join(
+            f"{size:,}: {cost:,.0f} ns, {peak:.1f} MiB" for size, cost, peak in zip(x, costs, peaks, strict=True)
+        )
+        experiment.report(f"against {name}: {rows}")
+    panels[0].legend()
+
+
+def waits(experiment: Experiment) -> None:
+    """What a user waits for, apart from the examples."""
+    problem = pblab.Problem(bias=0.5, lambda2=0.287)
+    for rule in ("hebb", "perceptron", "adatron", "margin", plugin):
+        took = seconds(partial(pblab.theory.solve, rule, problem, 1e4), 3)
+        experiment.report(f"the theory of {getattr(rule, '__name__', rule)} to t = 10⁴: {took:.2f} s")
+    dense = seconds(lambda: pblab.simulate("perceptron", problem, np.arange(10**5) / N, runs=8), 3)
+    sparse = seconds(lambda: pblab.simulate("perceptron", problem, [100], runs=8), 3)
+    experiment.report(f"8 runs of 10⁵ examples: {dense:.1f} s recording each, {sparse:.1f} s recording one")
+    with tempfile.TemporaryDirectory() as folder:
+
+        def python(*words: str) -> float:
+            return seconds(
+                lambda: subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True), 3
+            )
+
+        tiny, base = python("-m", "pblab", "run", "hebb", "--t-max", "1", "--no-theory"), python("-c", "import torch")
+        experiment.report(f"a tiny pblab run: {tiny:.1f} s, {tiny / base:.1f} times importing torch")
+        run = partial(pblab.simulate, "perceptron", problem, runs=RUNS, theory=False, progress=False)
+        began, work = time.perf_counter(), time.thread_time()
+        run(1000, out=Path(folder, "long"))
+        wall, work = time.perf_counter() - began, time.thread_time() - work
+        experiment.report(f"a run of {wall:.0f} s with out: {work / wall:.1%} of it goes on all but the examples")
+
+
+def against_the_gpu(experiment: Experiment, axes: Any, device: str) -> None:
+    batches, speeds = [4**k for k in range(experiment.size(8, 3))], {}
+    for where in ("cpu", device):
+        speeds[where] = []
+        for runs in batches:
+            job, examples = lab(runs=runs, device=where, dtype="float32", engine="fused"), 1000 * runs
+            while (took := seconds(partial(job, examples), 1)) < experiment.size(5, 0.2):
+                examples *= 4
+            speeds[where].append(examples / took)
+        experiment.plot(axes, where, batches, speeds[where], "o-", label=where)
+    wins = [runs for runs, gpu, cpu in zip(batches, speeds[device], speeds["cpu"], strict=True) if gpu > cpu]
+    finding = f"wins from {wins[0]} runs" if wins else "never wins"
+    experiment.report(f"{device} {finding}, and reaches {max(speeds[device]):.2g} examples a second in float32")
+    axes.set(xscale="log", yscale="log", xlabel="runs", ylabel="examples a second")
+    axes.legend()
+
+
+def main() -> None:
+    experiment = Experiment(__file__, __doc__, device="cpu")
+    device, cores = experiment.options.device, torch.get_num_threads()
+    scale, repeats = experiment.size((100, 3), (1, 1))
+    experiment.report(f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, {cores} threads")
+    figure, panels = experiment.figure(columns=3 if device == "cpu" else 4)
+    if device != "cpu":
+        against_the_gpu(experiment, panels[3], device)
+    all_cores = seconds(partial(lab(), 64_000 * scale), repeats)
+    with threadpool_limits(1):
+        torch.set_num_threads(1)
+        experiment.report(
+            f"{cores} threads: {seconds(partial(lab(), 64_000 * scale), repeats) / all_cores:.2f} times one"
+        )
+        against_other_loops(experiment, panels[0], scale, repeats)
+        scaling(experiment, panels[1:3], scale, repeats)
+    torch.set_num_threads(cores)
+    if not experiment.quick:
+        waits(experiment)
+    experiment.save(figure)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""Doing a simulation's heavy work on any `concurrent.futures` executor.
+
+A task is a pure function that brings its rule and its state along. So a worker needs no files, and a task that was
+lost with its worker gives the same numbers elsewhere.
+"""
+
+import dataclasses
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Executor, wait
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from pblab._core.values import Floats, Integers
+from pblab._output.files import Arrays
+from pblab._verbs.job import Job
+from pblab.engines.base import Batch, Engine
+from pblab.engines.choice import build_engine
+
+_PART_WORK = 1e9  # weights × examples: about a second, below which a task is mostly overhead
+_MAX_PARTS = 256
+_one_at_a_time = threading.Lock()
+
+
+def _execute(payload: bytes) -> Any:
+    function, arguments = cloudpickle.loads(payload)
+    return function(*arguments)
+
+
+def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For matplotlib and scipy's integrators, which two threads of a worker may not use at once."""
+    with _one_at_a_time:
+        return function(*arguments)
+
+
+class Workers:
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self.stopping = executor, threading.Event()
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+        # cloudpickle sends a class from a file or a notebook by value, which an executor's own pickler may not.
+        futures = [self._executor.submit(_execute, cloudpickle.dumps((function, call))) for call in calls]
+        try:
+            while not self.stopping.is_set():
+                done, waiting = wait(futures, 0.2, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                if not waiting:
+                    return [future.result() for future in futures]
+            raise CancelledError
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.map(_alone, [(function, *arguments)])[0]
+
+
+def _begin(name: str, batch: Batch) -> tuple[str, Arrays]:
+    with _one_at_a_time, warnings.catch_warnings(action="ignore"):  # the caller announces a fallback
+        engine = build_engine(name, batch)
+    return engine.name, engine.state()
+
+
+def _advance(name: str, batch: Batch, state: Arrays, first: int, stops: Integers) -> tuple[Floats, Arrays]:
+    engine = build_engine(name, batch)
+    engine.restore(state)
+    return engine.advance(first, stops), {key: array for key, array in engine.state().items() if key != "teacher"}
+
+
+class Remote(Engine):
+    """Holds the state here, and has workers advance it in parts."""
+
+    slice_seconds = 8.0
+
+    def __init__(self, job: Job, workers: Workers) -> None:
+        batch, self._workers = job.batch, workers
+        cost = 100 if job.engine == "reduced" else max(batch.learner.problem.N, 200)
+        # The parts depend on the job alone, because the torch engine's rounding depends on its batch.
+        size = max(math.ceil(_PART_WORK / (cost * max(int(job.counts[-1]), 1))), -(-len(batch.runs) // _MAX_PARTS))
+        size = len(batch.runs) if batch.device.type != "cpu" else max(size, 64) if job.engine == "torch" else size
+        self._rows = [slice(first, first + size) for first in range(0, len(batch.runs), size)]
+        self._parts = [dataclasses.replace(batch, runs=batch.runs[rows], threaded=False) for rows in self._rows]
+        names, states = zip(*workers.map(_begin, [(job.engine, part) for part in self._parts]), strict=True)
+        self.name = "torch" if "torch" in names else names[0]
+        self._state = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
+        self.first_slice = max(
+            1, int(_PART_WORK / (cost * min(size, len(batch.runs)) * (30 if self.name == "torch" else 1)))
+        )
+
+    def advance(self, first: int, stops: Integers) -> Floats:
+        states = [{key: array[rows] for key, array in self._state.items()} for rows in self._rows]
+        calls = [(self.name, part, state, first, stops) for part, state in zip(self._parts, states, strict=True)]
+        records, results = zip(*self._workers.map(_advance, calls), strict=True)
+        for state, result in zip(states, results, strict=True):
+            for key, array in result.items():
+                state[key][...] = array
+        return np.concatenate(records, axis=1)
+
+    def state(self) -> Arrays:
+        return self._state

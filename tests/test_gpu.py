@@ -1,0 +1,121 @@
+import importlib.util
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from expressions import AWKWARD
+from support import ROOT, SHIPPED, SMALL, batch_of, knows_everything
+
+import pblab
+from pblab._verbs import job
+from pblab.engines import choice
+from pblab.engines.batched import Batched
+
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@needs_triton
+def test_the_kernel_under_tritons_interpreter():
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+        ROOT / "tests/interpreted.py",
+    ]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
+    result = subprocess.run(command, env={**environment, "TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+def every_operator(J, u, T, *, omega):
+    return omega + sum(function(J, u, T) for name, function in AWKWARD.items() if name != "keywords")
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("rule", "N", "dtype", "capability"),
+    [
+        (every_operator, 100, torch.float64, 80),
+        (every_operator, 1000, torch.float32, 90),
+        ("perceptron", 10_000, torch.float32, 80),
+        ("perceptron", 10_000, torch.float64, 90),
+    ],
+)
+def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import mangle_type
+
+    from pblab.engines import gpu, gpu_kernel
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    engine = gpu.FusedOnGPU(batch_of(rule, pblab.Problem(N=N, bias=0.3), dtype=dtype))
+    constants = engine.options
+    types = [*map(mangle_type, engine.arguments(2, np.array([3, 4]))), *["constexpr"] * len(constants)]
+    source = triton.compiler.ASTSource(
+        gpu_kernel.advance, dict(zip(gpu_kernel.advance.arg_names, types, strict=True)), constants
+    )
+    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), engine.launch)
+    assert f".target sm_{capability}" in compiled.asm["ptx"] and compiled.asm["cubin"].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    "rule", [*SHIPPED, knows_everything, *(AWKWARD[name] for name in ("where", "constants", "casts"))]
+)
+def test_the_torch_loop_never_reads_from_its_device(rule):
+    """A meta tensor has no values, so any wait for one raises, as does most mixing of devices."""
+    engine = Batched(
+        batch_of(rule, pblab.Problem(N=200, bias=0.5, noise=0.1), device="meta", eta=lambda t: 1 / (1 + t))
+    )
+    records = engine.walk(0, np.array([0, 2]))
+    assert records.is_meta and records.shape == (4, 2, 2) and engine.student.is_meta
+
+
+def test_a_rule_that_needs_the_host_is_refused_on_a_device():
+    with pytest.raises(ValueError, match=r"cannot run on meta.*Use the CPU"):
+        Batched(batch_of(lambda J, u, T: torch.from_numpy(u.numpy()), SMALL, device="meta"))
+
+
+def test_without_triton_auto_falls_back_and_fused_is_an_error(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.delitem(sys.modules, "pblab.engines.gpu", raising=False)
+    monkeypatch.setattr(choice, "Batched", lambda batch: "the torch engine")
+    batch = batch_of("hebb", SMALL, device="cuda")
+    with pytest.warns(RuntimeWarning, match="needs Triton"):
+        assert choice.build_engine("auto", batch) == "the torch engine"
+    with pytest.raises(ValueError, match="needs Triton"):
+        choice.build_engine("fused", batch)
+
+
+def test_too_little_gpu_memory_and_no_float64(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**20, 2**30))
+    monkeypatch.setattr(choice, "computes_in", lambda dtype, device: dtype == torch.float32)
+    with pytest.raises(ValueError, match="has no float64"):
+        job.Job.of("hebb", SMALL, 1, device="cuda")
+    with pytest.raises(ValueError, match="On the GPU, 10,000 runs"):
+        job.Job.of("hebb", SMALL, 1, device="cuda", dtype="float32", runs=10_000)
+
+
+@needs_gpu
+@needs_triton
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_the_operator_table_on_a_gpu(name, dtype):
+    """Building the engine compares the compiled rule with its module."""
+    assert pblab.simulate(AWKWARD[name], SMALL, 0, engine="fused", device="cuda", dtype=dtype).meta["engine"] == "fused"
+
+
+@needs_gpu
+def test_a_checkpoint_moves_between_devices():
+    for device, t in (("cpu", 1), ("cuda", 10), ("cpu", 100)):
+        curves = pblab.simulate("logistic", SMALL, t, runs=3, device=device, out="run", theory=False)
+    np.testing.assert_allclose(curves.student, pblab.simulate("logistic", SMALL, 100, runs=3).student, atol=1e-9)
