@@ -33,12 +33,12 @@ def law_of_S(experiment: Experiment, axes: Any) -> None:
 
 
 def asymptote(experiment: Experiment, axes: Any) -> None:
-    N, runs, t_max = experiment.size((1000, 8, 400), (100, 2, 20))
+    N, runs, t_max, far = experiment.size((1000, 8, 400, 1e5), (100, 2, 20, 5))
     late = np.linspace(t_max / 2, t_max, 41)
-    for k, bias in enumerate(experiment.size([0, 0.3, 0.5, 0.7], [0.5])):
+    for k, bias in enumerate(experiment.size([0.0, 0.3, 0.5, 0.7], [0.0])):
         problem = pblab.Problem(N=N, bias=bias, lambda2=0)
-        etas = np.linspace(0.4, 2.4, experiment.size(11, 3))
-        limits = np.array([1e5 * pblab.theory.solve("adatron", problem, [1e5], eta=eta).E_g[0, 0] for eta in etas])
+        etas = np.linspace(0.4, 2.4, experiment.size(21, 2))
+        limits = np.array([far * pblab.theory.solve("adatron", problem, [far], eta=eta).E_g[0, 0] for eta in etas])
         experiment.plot(axes, f"C, a={bias}, theory", etas, limits, f"C{k}", linewidth=1, label=f"$a$ = {bias}")
         deviations = []
         for eta in experiment.size([0.8, 1.4, 2.0], [1.4]):
@@ -47,31 +47,36 @@ def asymptote(experiment: Experiment, axes: Any) -> None:
             error = each.std(ddof=1) / runs**0.5
             experiment.plot(axes, f"C, a={bias}", [eta], [each.mean()], f"C{k}o", error=error, ms=4, mfc="none")
             deviations.append(each.mean() / predicted - 1)
-        best = pblab.tune("adatron", problem, experiment.size(1e5, 20), eta=(0.5, 2.4))
-        finding = f"at a = {bias} the least C is {best.E_g * experiment.size(1e5, 20):.3f}, at η = {best.eta:.2f}"
+        best = pblab.tune("adatron", problem, far, eta=(0.5, 2.4))
+        finding = f"at a = {bias} the least C is {best.E_g * far:.3f}, at η = {best.eta:.2f}"
         experiment.report(f"{finding}; simulations lie within {np.abs(deviations).max():.1%} of the theory at their t")
     axes.set(xlabel=r"$\eta$", ylabel=r"$C = t\,E_g$, at $\lambda_2$ = 0", ylim=(1, 4))
     axes.legend(loc="upper center", ncols=2)
 
 
+def outcome(bias: float, eta: float, t_max: float) -> int:
+    """0 if θ keeps falling, 1 if it stalls, and 2 if S diverges."""
+    with warnings.catch_warnings(action="ignore"):  # divergence is what is looked for
+        # S runs away example by example. Q may grow too, but by t, so at N = 10⁹ it stands still meanwhile.
+        brief = pblab.simulate(
+            "adatron", pblab.Problem(N=10**9, bias=bias, lambda2=0), [2e-5], eta=eta, engine="reduced"
+        )
+        if not abs(brief.S[0, 0]) < 1e3:
+            return 2
+        problem = pblab.Problem(N=1000, bias=bias, lambda2=0)
+        theta = pblab.simulate("adatron", problem, [t_max / 4, t_max], eta=eta, runs=2, engine="reduced").mean("theta")
+    return 0 if theta[1] < 0.6 * theta[0] else 1
+
+
 def stability(experiment: Experiment, axes: Any) -> None:
-    biases, etas = np.linspace(0, 0.96, experiment.size(13, 3)), np.linspace(0.25, 7.75, experiment.size(16, 4))
-    times, outcomes = experiment.size([100, 400], [10, 40]), []
-    for bias in biases:
-        for eta in etas:
-            problem = pblab.Problem(N=1000, bias=bias, lambda2=0)
-            with warnings.catch_warnings(action="ignore"):  # divergence is what is looked for
-                curves = pblab.simulate("adatron", problem, [0.2, *times], eta=eta, runs=2, engine="reduced")
-            # Q may also grow by the η² term alone, so S diverges if the student has turned into the bias vector.
-            along_A = np.nan_to_num(np.abs(curves.lambda1[:, 0]), nan=np.inf).min() > 0.5 * bias * 1000**0.5 > 0
-            learns = curves.mean("theta")[2] < 0.6 * curves.mean("theta")[1]
-            outcomes.append((bias, eta, 2 if along_A else 0 if learns else 1))
+    biases, etas = np.linspace(0, 0.96, experiment.size(13, 3)), np.linspace(0.125, 5.875, experiment.size(24, 3))
+    outcomes = [(bias, eta, outcome(bias, eta, experiment.size(400, 40))) for bias in biases for eta in etas]
     a, eta_grid, kind = np.transpose(outcomes)
     for code, (label, style) in enumerate({"learns": "C2o", "stalls": "C7.", "S diverges": "C3x"}.items()):
-        experiment.plot(axes, label, a[kind == code], eta_grid[kind == code], style, ms=4, label=label)
-    edge = np.linspace(0.5, 1, 51)
+        experiment.plot(axes, label, a[kind == code], eta_grid[kind == code], style, ms=3, label=label)
+    edge = np.linspace(3**-0.5, 1, 51)
     experiment.plot(axes, "edge", edge, 2 / edge**2, "k", linewidth=1, label=r"$\eta a^2 = 2$")
-    axes.set(xlabel="$a$", ylabel=r"$\eta$", ylim=(0, 9.6))
+    axes.set(xlabel="$a$", ylabel=r"$\eta$", ylim=(0, 7.3))
     axes.legend(loc="upper center", ncols=2, columnspacing=0.8)
     right = np.mean((kind == 2) == (eta_grid * a**2 > 2))
     highest = ", ".join(

@@ -156,7 +156,7 @@ def waits(experiment: Experiment) -> None:
 
 
 def against_the_gpu(experiment: Experiment, axes: Any, device: str) -> None:
-    batches, speeds = [4**k for k in range(experiment.size(8, 3))], {}
+    batches, speeds = [4**k for k in range(experiment.size(8, 3))], dict[str, list[float]]()
     for where in ("cpu", device):
         speeds[where] = []
         for runs in batches:

@@ -40,8 +40,8 @@ def main() -> None:
     unbiased = 1e5 * pblab.theory.solve("optimal", pblab.Problem(), [1e5], start=start).E_g[0, 0]
     experiment.report(f"without bias t·E_g → {unbiased:.4f}, against 0.8834", abs(unbiased / 0.8834 - 1) < 0.005)
 
-    N, runs, t_max = experiment.size((1000, 64, 100), (200, 4, 1))
-    times = np.geomspace(t_max / 100, t_max, 201)
+    N, runs, t_max = experiment.size((1000, 64, 100), (200, 4, 0.03))
+    times = np.geomspace(max(t_max / 100, 1 / N), t_max, 201)
     last = times > 0.8 * t_max
     figure, panels = experiment.figure(columns=2)
     for axes, bias in zip(panels, experiment.size([0.5, 0.8], [0.5]), strict=False):
@@ -50,6 +50,11 @@ def main() -> None:
         rivals = {"perceptron": "perceptron", "AdaTron": "adatron", "Kinouchi–Caticha": "optimal"}
         tuned = {label: pblab.tune(rule, problem, t_max, start=start) for label, rule in rivals.items()}
         tuned["centred"] = pblab.tune(Centred(bias), problem, t_max, eta=1, parameters={"gain": (0.02, 4)}, start=start)
+        for label in experiment.size(["Kinouchi–Caticha", "centred"], []):
+            late = pblab.theory.solve(tuned[label].rule, problem, [1e3, 1e4], eta=tuned[label].eta, start=start)
+            experiment.report(
+                f"a = {bias}, {label}: the theory's t·E_g at t = 10³, 10⁴ is {np.round(late.t * late.E_g[0], 3)}"
+            )
         for color, (label, best) in enumerate(tuned.items()):
             options = {"eta": best.eta, "start": start, "runs": runs}
             curves = experiment.simulate(f"rule{color + 1},a={bias}", best.rule, problem, times, **options)
@@ -62,9 +67,10 @@ def main() -> None:
             dots = {"error": (t * curves.sem("E_g"))[::8], "ms": 3, "label": f"{label}, {settings}"}
             experiment.plot(axes, f"{label} a={bias}", t[::8], (t * curves.mean("E_g"))[::8], f"C{color}o", **dots)
         axes.axhline(0.8834, color="k", linestyle=":", linewidth=1, label="0.8834, the best limit without bias")
-        axes.set(xscale="log", yscale="log", xlabel="$t$", ylabel=r"$t\,E_g$")
+        axes.set(xscale="log", yscale="log", xlabel="$t$", ylabel=r"$t\,E_g$", ylim=(0.12, 6))
+        axes.set_yticks([0.2, 0.5, 1, 2, 5], ["0.2", "0.5", "1", "2", "5"])
         axes.set_title(f"$a$ = {bias}; dots: {runs} runs; lines: theory", fontsize=10)
-        axes.legend(loc="upper left")
+        axes.legend(loc="lower right")
     experiment.save(figure)
 
 

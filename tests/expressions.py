@@ -47,6 +47,10 @@ AWKWARD = {
         J.sin() + J.cos() + (T / 2).tan() + u.atan() + torch.atan2(u, T) + (T / 3).asin() + (T / 4).acos()
     ),
     "hyperbolic": lambda J, u, T: T.sinh() + (T / 2).cosh() + u.asinh() + (J + 1.5).acosh() + (T / 3).atanh(),
+    "more activations": lambda J, u, T: (
+        nn.threshold(u, 0.3, 2.0) + nn.hardsigmoid(u) + nn.mish(u) + (0.5 + T / 4).logit()
+    ),
+    "a distribution": lambda J, u, T: torch.distributions.Normal(0.1, 2.0).cdf(u),
     "pairs": lambda J, u, T: torch.logaddexp(u, T) + torch.hypot(u, J) + torch.lerp(u, J, 0.3),
     "keywords": lambda J, u, T, *, t, omega, theta, lambda1, lambda2: t + 2 * omega + 3 * theta + lambda1 * lambda2,
     "a number": lambda J, u, T: math.pi,

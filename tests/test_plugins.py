@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import SHIPPED, SMALL, assert_identical
+from support import ROOT, SHIPPED, SMALL, assert_identical
 
 import pblab
 
@@ -86,6 +86,21 @@ def test_a_buffer_that_remembers_is_refused():
 def test_a_wrong_signature_is_refused(rule):
     with pytest.raises(ValueError, match=r"takes \(.*\) \(test_plugins.py:\d+\). It must take \(J, u, T\)"):
         pblab.check_rule(rule)
+
+
+def test_a_parameter_is_not_mistaken_for_an_input():
+    with pytest.raises(ValueError, match=r"takes theta.*another name"):
+        pblab.check_rule(lambda J, u, T, theta=0.5: u * T < theta)
+
+
+def test_a_plugin_may_import_its_neighbours_and_a_copy_of_a_shipped_rule_is_no_clash():
+    Path("rules").mkdir()
+    Path("rules/hebb.py").write_bytes((ROOT / "rules/hebb.py").read_bytes())
+    Path("rules/_neighbour.py").write_text("GAIN = 2\n")
+    Path("rules/mine.py").write_text("from _neighbour import GAIN\ndef rule(J, u, T):\n    return GAIN\n")
+    before = list(sys.path)
+    assert_identical(pblab.simulate("mine", SMALL, 1), pblab.simulate("hebb", SMALL, 1, eta=2))
+    assert sys.path == before
 
 
 def margin(J, u, T, kappa=0.25):

@@ -167,7 +167,24 @@ def test_many_times_are_interpolated_across_a_step_in_eta():
         return torch.where(t < 5, 1.0, 0.1)
 
     many = theory.solve("perceptron", BIASED, np.arange(1, 10_001) / 1000, eta=eta)
-    few = theory.solve("perceptron", BIASED, [4.99, 5.01, 7.3], eta=eta)
-    np.testing.assert_allclose(many.std("S")[[4989, 5009, 7299]], few.std("S"), rtol=3e-3)
-    np.testing.assert_allclose(many.E_g[0, [4989, 5009, 7299]], few.E_g[0], rtol=1e-3)
-    assert few.std("S")[1] < few.std("S")[0] / 2
+    few = theory.solve("perceptron", BIASED, [4.99, 5.05, 7.3], eta=eta)
+    np.testing.assert_allclose(many.std("S")[[4989, 5049, 7299]], few.std("S"), rtol=3e-3)
+    np.testing.assert_allclose(many.E_g[0, [4989, 5049, 7299]], few.E_g[0], rtol=1e-3)
+    assert few.std("S")[2] < few.std("S")[0] / 2 < few.std("S")[1]
+
+
+@pytest.mark.parametrize("rule", ["hebb", "perceptron"])
+def test_a_schedule_need_not_be_valid_past_the_last_time(rule):
+    assert np.isfinite(theory.solve(rule, BIASED, [0, 1, 3], eta=lambda t: 1 - t / 3).E_g).all()
+
+
+@pytest.mark.parametrize(("noise", "constant"), [(0, 0.8834), (0.1, 1.8336), (0.2, 3.5908)])
+def test_kinouchi_and_caticha(noise, constant):
+    curves = theory.solve(load_rule("optimal", noise=noise), Problem(noise=noise), [1e6], start=Start(R=0.1))
+    assert 1e6 * curves.E_g[0, 0] == pytest.approx(constant, rel=5e-4)
+
+
+def test_S_keeps_its_spread_when_learning_stops():
+    arguments, options = ("perceptron", BIASED, [3]), {"eta": lambda t: t < 2}
+    expected, runs = theory.solve(*arguments, **options), simulate(*arguments, **options, runs=2000, engine="reduced")
+    assert runs.std("S")[0] == pytest.approx(expected.std("S")[0], rel=4 / 4000**0.5)

@@ -51,7 +51,7 @@ def sweep(**options: Any) -> int:
 
     set_threads(options)
     passed = (*_AXES, "runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory")
-    arguments = {name: options[name] for name in passed} | {
+    arguments: dict[str, Any] = {name: options[name] for name in passed} | {
         "eta": [learning_rate(eta, options) for eta in dict.fromkeys(options["eta"])],
         "parameters": parse_assignments(options["assignments"]),
         "start": Start(Q=options["Q0"], R=options["R0"], S=options["S0"]),

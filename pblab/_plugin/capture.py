@@ -16,6 +16,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+_UNKNOWN = "unknown"  # stands for a tensor that has no spelling, which matters only if the result depends on it
 _COPIES = _words(
     "float double half bfloat16 bool int long to type type_as clone detach contiguous positive pos expand_as "
     "as_tensor cpu"
@@ -49,7 +50,7 @@ class Capture(OneDtype):
         super().__init__(first.dtype)
         self.obstacle: str | None = None
         self.suspect: str | None = None
-        self._title, self._shape = title, first.shape
+        self._title, self._shape, self._escaped = title, first.shape, False
         self._known = {_address(tensor): (tensor, Term(name)) for name, tensor in inputs.items()}
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -61,6 +62,8 @@ class Capture(OneDtype):
                 "use the mean of the random F, or Problem(noise=...) for noisy labels."
             )
         if not any(_address(tensor) in self._known for tensor in _tensors([*args, *kwargs.values()])):
+            return super().call(func, args, kwargs)
+        if spelled == "__bool__" and _checks_a_distribution():
             return super().call(func, args, kwargs)
         if spelled == "__bool__":
             raise RuleError(
@@ -78,10 +81,11 @@ class Capture(OneDtype):
         expression = self._typed(name, expression, written)
         if expression is None:
             self.obstacle = self.obstacle or f"{name} ({_here()})"
+            self._escaped |= not isinstance(written, torch.Tensor)
             if name in _MIXING:
                 self.suspect = self.suspect or f"{name} ({_here()})"
         for tensor in _tensors([written]):
-            self._known[_address(tensor)] = (tensor, expression or term(0))
+            self._known[_address(tensor)] = (tensor, expression or Term(_UNKNOWN))
         return result
 
     def _expression(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Term:
@@ -124,10 +128,11 @@ class Capture(OneDtype):
     def program(self, result: Any) -> Program | None:
         """The program that ends in this result, or None and an obstacle."""
         try:
-            last = self._term(result)
+            program = _flatten(self._term(result))
         except TypeError:
             self.obstacle = self.obstacle or "a result that torch did not compute from the inputs"
-        return None if self.obstacle else _flatten(last)
+            return None
+        return None if self._escaped or program.reads(_UNKNOWN) else program
 
 
 def _flatten(last: Term) -> Program:
@@ -166,3 +171,8 @@ def _tensors(values: Any) -> Iterator[torch.Tensor]:
 
 def _here() -> str | None:
     return users_line(traceback.extract_stack())
+
+
+def _checks_a_distribution() -> bool:
+    """torch.distributions branches on its arguments only to refuse bad ones."""
+    return any(frame.name == "_validate_sample" for frame in traceback.extract_stack(limit=6))

@@ -110,6 +110,10 @@ class Checked:
         remedy = f"It must take ({wanted}), in this order, and any parameter needs a default."
         if self._positional == POSITIONAL_INPUTS:
             remedy += f" It may add the keyword-only inputs {', '.join(KEYWORD_INPUTS)}."
+        for name in (name for name in keywords if signature.parameters[name].kind != inspect.Parameter.KEYWORD_ONLY):
+            raise self._error(
+                f"takes {name}", f"For the input {name}, put * before it. A parameter needs another name."
+            )
         given = rule.values if isinstance(rule, FunctionRule) else {}
         try:
             signature.bind(*self._positional, **dict.fromkeys(keywords), **given)

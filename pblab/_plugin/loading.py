@@ -62,10 +62,17 @@ def origins() -> list[Origin]:
     assert package and package.origin
     shipped, local = Path(package.origin).parent.resolve(), Path("rules")
     found = [Origin(path.stem, "shipped", f"pblab.rules.{path.stem}") for path in _plugin_files(shipped)]
-    if local.resolve() != shipped:
-        found += [Origin(path.stem, "local", str(path)) for path in _plugin_files(local)]
+    own = [path for path in _plugin_files(local) if not _same_text(path, shipped / path.name)]  # as in a checkout
+    found += [Origin(path.stem, "local", str(path)) for path in own]
     entries = importlib.metadata.entry_points(group="pblab.rules")
     return found + [Origin(entry.name, "installed", entry.value) for entry in entries]
+
+
+def _same_text(first: Path, second: Path) -> bool:
+    try:
+        return first.read_bytes().splitlines() == second.read_bytes().splitlines()
+    except OSError:
+        return False
 
 
 def _plugin_files(folder: Path) -> list[Path]:
@@ -154,11 +161,13 @@ def _execute(text: str, path: Path) -> types.ModuleType:
     module.__file__ = str(path.absolute())
     linecache.checkcache(module.__file__)
     sys.modules[module.__name__] = module  # dataclasses look their module up
+    sys.path.append(folder := str(path.absolute().parent))  # so that it can import its neighbours
     try:
         exec(compile(text, module.__file__, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise RuleError(f"{path} cannot be loaded: {describe_exception(error)}") from error
     finally:
+        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(folder))
         sys.modules.pop(module.__name__, None)  # so that its classes are pickled by value
     return module
 

@@ -132,6 +132,8 @@ def sweep(
             try:
                 curves = _run_cell(jobs[name], folder.path / name, remote, advanced, overwrite, theory)
                 rows[name] |= _results(curves, rows[name]["note"])
+                if jobs[name].engine == "auto" and curves.meta["engine"] == "torch":
+                    rows[name]["note"] += " It fell back to the slow torch engine; engine fused would say why."
                 series[name] = series_of(curves)
             except Exception as error:  # one cell must not stop the rest
                 if not remote.stopping.is_set():
@@ -158,9 +160,10 @@ def _executor(given: Executor | None, workers: int) -> Iterator[Executor]:
         yield given
         return
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    # Ctrl-C reaches the whole process group, and only this process should answer it.
+    # Ctrl-C reaches the whole process group, and only this process should answer it. The timeout ends the workers
+    # if this process is killed.
     local = loky.ProcessPoolExecutor(
-        workers, env=one_thread, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+        workers, timeout=30, env=one_thread, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
     )
     try:
         yield local
@@ -213,7 +216,7 @@ def _results(curves: Curves, note: str) -> dict[str, Any]:
     decade = (t >= t[-1] / 10) & (t > 0)
     fits = np.unique(t[decade]).size > 1 and (E_g[decade] > 0).all()
     reasons = {failure["reason"] for failure in curves.meta["failures"]}
-    notes = [note, *concerns(curves.meta), theory and theory.meta["no_theory"]]
+    notes = [note, *concerns(curves.meta), theory.meta["no_theory"] if theory else None]
     return {
         "engine": curves.meta["engine"],
         "E_g": float(E_g[-1]),

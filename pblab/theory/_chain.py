@@ -29,18 +29,18 @@ class Mixture(NamedTuple):
         return mean, math.sqrt(max(float(self.weights @ (self.alpha - mean) ** 2), 0))
 
 
-def jump_per_F(model: Model, t: float, J: float) -> float:
-    return model.eta(t) * model.bias**2 / (model.sigma * J)
+def jump_per_F(model: Model, eta: float, J: float) -> float:
+    return eta * model.bias**2 / (model.sigma * J)
 
 
-def on_grid(model: Model, t: float, J: float, theta: float, alpha: Floats, jitter: float = _JITTER) -> Mixture:
+def on_grid(
+    model: Model, t: float, eta: float, J: float, theta: float, alpha: Floats, jitter: float = _JITTER
+) -> Mixture:
     """The stationary weights on an even grid. A jump is shared among four nodes so as to keep three moments."""
     example = Example(model, t, np.array([J]), np.array([theta]), alpha)
     size, spacing = alpha.size, alpha[1] - alpha[0]
     label, node = np.nonzero(example.TF.any(axis=1))
-    # As η → 0 the law is set by the jumps' proportions alone.
-    scale = max(jump_per_F(model, t, J) / spacing, 1e-9)
-    jumps = np.clip(example.TF[label, :, node] * scale, -2 * size, 2 * size)
+    jumps = np.clip(example.TF[label, :, node] * jump_per_F(model, eta, J) / spacing, -2 * size, 2 * size)
     probability, whole = example.probability[label, :, node], np.floor(jumps)
     f, blur = jumps - whole, jitter * jumps**2 / 2
     shares = (
@@ -74,17 +74,18 @@ class Exact:
     """The stationary law, on a grid that follows it. The last law found is the next one's first guess."""
 
     def __init__(self, model: Model, theta: float, mean: float, width: float) -> None:
-        self._model, self.reach = model, 7.0
+        self._model, self._reach, self._stiffness = model, 7.0, 0.0
         self.remember(theta, mean, width)
 
     def remember(self, theta: float, mean: float, width: float) -> None:
         self._theta, self._mean, self._width = theta, mean, width
 
     def __call__(self, t: float, J: float, theta: float) -> Mixture:
-        mean, width, reach = self._mean, self._width * theta / self._theta, self.reach
+        mean, width, reach = self._mean, self._width * theta / self._theta, self._reach
+        eta = self._model.remembered_eta(t, self._stiffness)
         for _ in range(40):
             half = round(reach * _NODES_PER_WIDTH)
-            law = on_grid(self._model, t, J, theta, mean + np.arange(-half, half + 1) * width / _NODES_PER_WIDTH)
+            law = on_grid(self._model, t, eta, J, theta, mean + np.arange(-half, half + 1) * width / _NODES_PER_WIDTH)
             found_mean, found_width = law.mean_and_width()
             leak = np.abs(law.weights[[0, 1, -2, -1]]).sum()
             if abs(found_mean - mean) > 0.6 * width or not 0.85 * width < found_width < 1.2 * width:
@@ -93,7 +94,8 @@ class Exact:
             elif leak > _LEAK:
                 reach *= 1.4
             else:
-                self.reach = reach
+                force = law.weights @ ((found_mean - law.alpha) * law.averages.TF) / found_width**2
+                self._reach, self._stiffness = reach, self._model.N * jump_per_F(self._model, 1, J) * float(force)
                 self.remember(theta, found_mean, found_width)
                 return law
             if reach > 40 or not 1e-14 < width < 1e4:

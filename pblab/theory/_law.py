@@ -77,18 +77,18 @@ def stationary_law(
             None averages over the lattice's offset, as phase III does. Other rules have a continuous law.
         t: The time, for a rule or an η that depends on it.
     """
-    model = Model(Learner.of(rule, problem, eta, Start()), fixed_teacher(problem))
-    (J, theta), t = length_and_angle(problem, Q, R), real("t", t)
+    model = Model(Learner.of(rule, problem, eta, Start()), fixed_teacher(problem), real("t", t))
+    J, theta = length_and_angle(problem, Q, R)
     with np.errstate(all="ignore"):
         law = Exact(model, theta, model.beta, theta * abs(model.bias) / model.sigma)(t, J, theta)
         F = np.abs(Example(model, t, np.array([J]), np.array([theta]), law.alpha).TF)
         discrete = through is not None and np.allclose(F[F > 0], F.max(), rtol=1e-12, atol=0)
         if discrete:
-            spacing, site = jump_per_F(model, t, J) * F.max(), real("through", through) / (model.sigma * J)
+            spacing, site = jump_per_F(model, model.eta(t), J) * F.max(), real("through", through) / (model.sigma * J)
             first, last = (law.alpha[[0, -1]] - site) / spacing
             if last - first > _MAX_SITES:
                 raise ValueError(f"The lattice has over {_MAX_SITES} sites. Use through=None for its density.")
             sites = site + spacing * np.arange(math.floor(first), math.ceil(last) + 1)
-            law = on_grid(model, t, J, theta, sites, jitter=0)
+            law = on_grid(model, t, model.eta(t), J, theta, sites, jitter=0)
     weights = np.maximum(law.weights, 0)
     return Law(model.sigma * J * law.alpha, model.sigma * law.alpha, weights / weights.sum(), bool(discrete))

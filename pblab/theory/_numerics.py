@@ -14,7 +14,9 @@ from pblab.theory._model import NoTheory
 _BUDGET = 20_000
 
 
-def steps(slope: Callable[[float, Floats], Floats], x: float, y: Floats, end: float, **options: Any) -> Iterator[Any]:
+def steps(
+    slope: Callable[[float, Floats], Floats], x: float, y: Floats, end: float, max_step: float, **options: Any
+) -> Iterator[Any]:
     """The accepted steps of LSODA, each as its interpolant.
 
     A trial step may reach a state that has no theory although the solution does not. It is tried again shorter.
@@ -28,7 +30,7 @@ def steps(slope: Callable[[float, Floats], Floats], x: float, y: Floats, end: fl
             raise NoTheory("the flow is not finite")
         return result
 
-    longest, successes, solver = 1.0, 0, None
+    longest, successes, solver = max_step, 0, None
     while x < end:
         if next(calls) > _BUDGET:
             raise NoTheory("the solver does not converge")
@@ -44,8 +46,8 @@ def steps(slope: Callable[[float, Floats], Floats], x: float, y: Floats, end: fl
             continue
         x, y, successes = solver.t, solver.y, successes + 1
         yield solver.dense_output()
-        if longest < 1 and successes > 50:
-            longest, solver = 1.0, None
+        if longest < max_step and successes > 50:
+            longest, solver = max_step, None
 
 
 def joined(pieces: list[Any]) -> Callable[[Floats], Floats]:

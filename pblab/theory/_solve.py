@@ -113,15 +113,15 @@ class _Solver:
         return table
 
     def _one(self, lambda2: float) -> Floats:
-        model, closure = Model(self.learner, lambda2), self.method == "mean-field"
+        model, closure = Model(self.learner, lambda2, self.t[-1]), self.method == "mean-field"
         t, columns = np.unique(self.t, return_inverse=True)
         result = np.full((2, len(QUANTITIES), t.size), np.nan)
-        stage: Transient | Stationary = (transient := Transient(model, t[-1], closure))
+        stage: Transient | Stationary = (transient := Transient(model, closure))
         if (early := t <= transient.end).any():
             result[..., early] = transient.moments(t[early])
         rough = transient.rough
         if transient.settled:
-            stage = Stationary(model, transient.end, transient.state, t[-1], closure)
+            stage = Stationary(model, transient.end, transient.state, closure)
             if model.bias:
                 rough = [rough[0] if rough else transient.end, stage.relaxed]
             try:

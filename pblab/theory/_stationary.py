@@ -15,7 +15,10 @@ from pblab.theory._transient import LOG_J_LIMIT, normal_moments
 
 
 class Stationary:
-    """Takes over from the transient's state at time `first`. Its variables are ln J and ln tan(θ/2), against ln t.
+    """Takes over from the transient's state at time `first`.
+
+    Its variables are ln J and ln tan(θ/2). Its clock is ln(t + t₀), so that no steps are spent before t₀, when
+    nothing has changed yet.
 
     Attributes:
         end: The last time that it covers.
@@ -23,7 +26,7 @@ class Stationary:
         relaxed: The time by which a lattice's offset has spread out, as the law assumes.
     """
 
-    def __init__(self, model: Model, first: float, state: Floats, last: float, closure: bool) -> None:
+    def __init__(self, model: Model, first: float, state: Floats, closure: bool) -> None:
         self._model, self.end, self.relaxed = model, first, first
         self.reason: str | None = None
         self._pieces: list[Any] = []
@@ -31,62 +34,66 @@ class Stationary:
         mean, spread = (dict(zip(QUANTITIES, row[:, 0], strict=True)) for row in normal_moments(model, state[:, None]))
         guess = (mean["theta"], mean["lambda1"] / model.sigma, spread["lambda1"] / model.sigma)
         self._chain = (MeanField if closure else Exact)(model, *guess)
-        y = np.log([mean["J"], math.tan(mean["theta"] / 2)])
+        y, self._t0 = np.log([mean["J"], math.tan(mean["theta"] / 2)]), 0.0
         try:
-            law = self._law(math.log(first), y)
+            if not model.depends_on_t:
+                self._t0 = 0.1 / max(np.abs(self._slope(math.log(first), y)).max() / first, 0.1)
+            law = self._law(first, y)
             # The offset's slowest mode decays at the rate 2π²(σ/a)² × the share of examples that move S.
             moving = law.averages.share_moving(law.weights)
             self.relaxed += 3 * (model.bias / model.sigma) ** 2 / (2 * math.pi**2 * max(moving, 1e-9))
-            options = {"rtol": 1e-7, "atol": 1e-5, "jac": self._jacobian}
-            for piece in steps(self._slope, math.log(first), y, math.log(last), **options):
+            options = {"rtol": 1e-7, "atol": 3e-6, "jac": self._jacobian}
+            begin, end = math.log(first + self._t0), math.log(model.last + self._t0)
+            for piece in steps(self._slope, begin, y, end, model.longest_step, **options):
                 self._pieces.append(piece)
                 self._guesses.append(self._latest)
-                self.end = math.exp(piece.t)
-            self.end = max(last, first)
+                self.end = math.exp(piece.t) - self._t0
+            self.end = max(model.last, first)
         except NoTheory as error:
             self.reason = str(error)
 
-    def _law(self, log_t: float, y: Floats) -> Mixture:
+    def _law(self, t: float, y: Floats) -> Mixture:
         if abs(y[0]) > LOG_J_LIMIT:
             raise NoTheory("Q overflows" if y[0] > 0 else "Q underflows")
         if abs(y[1]) > 27:
             raise NoTheory("θ is too near 0 or π for float64")
-        t, J, theta = math.exp(log_t), math.exp(y[0]), 2 * math.atan(math.exp(y[1]))
+        J, theta = math.exp(y[0]), 2 * math.atan(math.exp(y[1]))
         law = self._chain(t, J, theta) if self._model.bias else at_point(self._model, t, J, theta, 0.0)
         self._latest = (theta, *law.mean_and_width())
         return law
 
-    def _slope(self, log_t: float, y: Floats) -> Floats:
-        model, (alpha, weights, mean) = self._model, self._law(log_t, y)
-        t, sine, omega = math.exp(log_t), 1 / math.cosh(y[1]), -math.tanh(y[1])
+    def _slope(self, clock: float, y: Floats) -> Floats:
+        model, t = self._model, math.exp(clock) - self._t0
+        alpha, weights, mean = self._law(t, y)
+        sine, omega = 1 / math.cosh(y[1]), -math.tanh(y[1])
         step = model.eta(t) / math.exp(y[0])
         centred = (alpha - weights @ alpha) * mean.TF  # ⟨TF⟩ vanishes over the law, so only its covariance counts
         outwards = step * model.sigma * (weights @ (mean.gTF + centred))
         towards_teacher = step * model.sigma * (weights @ (mean.eTF - omega / sine * centred))
         heat = step * (step * (weights @ mean.FF)) / 2
-        return t * np.array([outwards + heat, (heat * omega / sine - towards_teacher) / sine])
+        return math.exp(clock) * np.array([outwards + heat, (heat * omega / sine - towards_teacher) / sine])
 
-    def _jacobian(self, log_t: float, y: Floats) -> Floats:
+    def _jacobian(self, clock: float, y: Floats) -> Floats:
         """By steps far longer than LSODA's own, which would see only the moving of the grid."""
-        here = self._slope(log_t, y)
-        return np.array([self._slope(log_t, y + step) - here for step in 1e-3 * np.eye(2)]).T / 1e-3
+        here = self._slope(clock, y)
+        return np.array([self._slope(clock, y + step) - here for step in 1e-3 * np.eye(2)]).T / 1e-3
 
     def moments(self, t: Floats) -> Floats:
         """Means and standard deviations, as [2, quantities, times]."""
-        model, log_t, ends = self._model, np.log(t), [piece.t for piece in self._pieces]
-        y = joined(self._pieces)(log_t)
+        model, clock, ends = self._model, np.log(t + self._t0), [piece.t for piece in self._pieces]
+        y = joined(self._pieces)(clock)
         J, theta = np.exp(y[0]), 2 * np.arctan(np.exp(y[1]))
 
         def summary(index: int) -> Floats:
-            self._chain.remember(*self._guesses[min(int(np.searchsorted(ends, log_t[index])), len(ends) - 1)])
-            law = self._law(log_t[index], y[:, index])
+            self._chain.remember(*self._guesses[min(int(np.searchsorted(ends, clock[index])), len(ends) - 1)])
+            law = self._law(t[index], y[:, index])
             errors = error_at_angle(model.bias, model.sigma * law.alpha, model.lambda2, theta[index])
             (mean, width), E_g = law.mean_and_width(), law.weights @ errors
             spread = math.sqrt(max(float(law.weights @ (errors / E_g - 1) ** 2), 0))
             return np.array([mean, width / theta[index], np.log(E_g / theta[index]), spread])
 
-        parts = math.ceil((log_t[-1] - log_t[0]) / 1.5) + 2
-        alpha, width, log_ratio, spread = fill(log_t, summary, lambda _: 5e-4, parts).T
+        parts = math.ceil((clock[-1] - clock[0]) / 1.5) + 2
+        alpha, width, log_ratio, spread = fill(clock, summary, lambda _: 5e-4, parts).T
         lambda1, E_g, omega = model.sigma * alpha, theta * np.exp(log_ratio), np.cos(theta)
         means = {"Q": J * J, "R": J * omega, "S": J * lambda1, "E_g": E_g, "J": J, "omega": omega}
         means |= {"theta": theta, "lambda1": lambda1}

@@ -75,7 +75,7 @@ class Transient:
         reason: Why there is no theory after `end`, if so.
     """
 
-    def __init__(self, model: Model, last: float, closure: bool) -> None:
+    def __init__(self, model: Model, closure: bool) -> None:
         self._model, self._closure = model, closure
         R, d, p = start_in_frame(model.learner.problem, model.learner.start, model.lambda2)
         self.state = np.array([R, d, p * p, 0.0])
@@ -84,7 +84,7 @@ class Transient:
         self.rough: list[float] | None = None
         self.reason: str | None = None
         try:
-            self._follow(last)
+            self._follow(model.last)
         except NoTheory as error:
             self.reason = str(error)
             if self.rough and self.rough[1] == self.end:
@@ -134,7 +134,9 @@ class Transient:
         scaled = np.array([math.log(length), *(state / length ** np.array([1, 1, 2, 2]))])
         fine = 1e-6 / max(model.bias_length, 1)
         tolerances = {"rtol": 1e-6, "atol": [1e-6, fine, fine / 100, 1e-16, fine**2]}
-        for piece in steps(self._scaled_slope, math.log(count / model.N), scaled, 250.0, **tolerances):
+        for piece in steps(
+            self._scaled_slope, math.log(count / model.N), scaled, 250.0, model.longest_step, **tolerances
+        ):
             self._pieces.append(piece)
             state = _unscaled(piece(piece.t))
             yield math.exp(piece.t), state, flow(model, math.exp(piece.t), state)

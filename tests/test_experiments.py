@@ -1,0 +1,39 @@
+import ast
+import csv
+from pathlib import Path
+
+import matplotlib
+import pytest
+from support import ROOT
+
+SCRIPTS = sorted((ROOT / "experiments").glob("[a-z]*.py"))
+
+
+def test_the_list(cli):
+    assert [line.split()[0] for line in cli("experiment")[1].splitlines()] == [script.stem for script in SCRIPTS]
+
+
+@pytest.mark.parametrize("name", [script.stem for script in SCRIPTS if not script.stem.startswith("figure")])
+def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
+    with matplotlib.rc_context():
+        status, out, _ = cli(f"experiment {name} --quick --out o")
+    assert status == 0
+    for folder, part in (
+        [(Path(f"o/figure{k}"), f"figure{k}") for k in range(1, 6)] if name == "paper" else [(Path("o"), name)]
+    ):
+        assert out.count(f"{part}: ") > 1 and " nan" not in out
+        assert (folder / f"{part}.png").read_bytes().startswith(b"\x89PNG")
+        assert (folder / f"{part}.pdf").read_bytes().startswith(b"%PDF")
+        with (folder / f"{part}.csv").open(encoding="utf-8") as file:
+            assert len([float(row["y"]) for row in csv.DictReader(file)]) > 10
+        assert name == "benchmark" or list(folder.glob("*/simulation/events.out.tfevents.*"))
+    assert name != "demo" or ("Hebb fails under bias" in out and out.count("learns") == 2)
+
+
+@pytest.mark.parametrize("script", [*SCRIPTS, *(ROOT / "rules").glob("[a-z]*.py")], ids=lambda path: path.stem)
+def test_only_public_names_are_used(script):
+    for node in ast.walk(ast.parse(script.read_bytes())):
+        if isinstance(node, ast.Attribute):
+            assert not node.attr.startswith("_") or node.attr.endswith("__")
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level and "._" not in node.module and "engines" not in node.module
