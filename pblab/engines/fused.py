@@ -17,6 +17,7 @@ from pblab.engines.stream import BLOCK_BITS, Stream, flipped, words
 from pblab.engines.vectors import (
     COUNTERS,
     MAX_LANES,
+    add_square,
     add_where,
     any_set,
     counters,
@@ -70,11 +71,11 @@ def _update(weights: Weights, bits: Bytes, step: float, N: int, tail: Weights) -
         i = k * lanes(weights)
         new = load(weights, i) + add_where(bits, i, down, across)
         store(weights, i, new)
-        squares, plain = squares + new * new, plain + new
+        squares, plain = add_square(squares, new), plain + new
     if full < N:
         new = load(weights, full) + add_where(bits, full, down, across) * load(tail, 0)
         store(weights, full, new)
-        squares, plain = squares + new * new, plain + new
+        squares, plain = add_square(squares, new), plain + new
     return total(squares), total(plain)
 
 

@@ -33,7 +33,7 @@ from pblab.engines.cache import cached, digest
 # Inlined, without reference counts, and with IEEE's results in place of exceptions.
 inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 
-for _function in (stream.philox, stream.words, stream.flipped):
+for _function in (stream.five_rounds, stream.philox, stream.words, stream.flipped):
     inlined(_function)
 
 

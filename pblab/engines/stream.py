@@ -33,13 +33,17 @@ class Purpose(IntEnum):
     FIELDS = 5
 
 
-def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> tuple[Any, Any, Any, Any]:
+def five_rounds(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> tuple[Any, ...]:
     # Only the low 32 bits count. They are cut out just before each product, which is then one vector instruction.
-    for _ in range(2):  # ten rounds, in loops short enough for LLVM to unroll
-        for _ in range(5):
-            first, second = (c0 & WORD) * 0xD2511F53, (c2 & WORD) * 0xCD9E8D57
-            c0, c1, c2, c3 = (second >> 32) ^ (c1 ^ k0), second, (first >> 32) ^ (c3 ^ k1), first
-            k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
+    for _ in range(5):
+        first, second = (c0 & WORD) * 0xD2511F53, (c2 & WORD) * 0xCD9E8D57
+        c0, c1, c2, c3 = (second >> 32) ^ (c1 ^ k0), second, (first >> 32) ^ (c3 ^ k1), first
+        k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
+    return c0, c1, c2, c3, k0, k1
+
+
+def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> tuple[Any, Any, Any, Any]:
+    c0, c1, c2, c3, _, _ = five_rounds(*five_rounds(c0, c1, c2, c3, k0, k1))  # LLVM unrolls five rounds, not ten
     return c0 & WORD, c1 & WORD, c2 & WORD, c3 & WORD
 
 

@@ -135,6 +135,17 @@ def total(typing: Any, vector: Any) -> Any:
     return vector.dtype(vector), code
 
 
+def _multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    name = f"llvm.fmuladd.v{addend.type.count}{addend.type.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(addend.type, [addend.type] * 3), name)
+    return builder.call(function, [first, second, addend])
+
+
+@intrinsic
+def add_square(typing: Any, vector: Any, root: Any) -> Any:
+    return vector(vector, root), lambda context, builder, _, args: _multiply_add(builder, args[1], args[1], args[0])
+
+
 @intrinsic
 def add_where(typing: Any, bits: Any, index: Any, vector: Any, addend: Any) -> Any:
     """The vector, plus the addend in the lanes whose bits are set. Lane 0 has bit number `index` of the array."""
@@ -145,9 +156,7 @@ def add_where(typing: Any, bits: Any, index: Any, vector: Any, addend: Any) -> A
         if HAS_MASK_REGISTERS:
             flags = builder.bitcast(mask, ir.VectorType(ir.IntType(1), vector.count))
             return builder.select(flags, builder.fadd(args[2], args[3]), args[2])
-        name = f"llvm.fmuladd.v{vector.count}f{vector.dtype.bitwidth}"
-        fma = cgutils.get_or_insert_function(builder.module, ir.FunctionType(args[2].type, [args[2].type] * 3), name)
-        return builder.call(fma, [_zeros_and_ones(context, builder, mask, vector), args[3], args[2]])
+        return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), args[3], args[2])
 
     return vector(bits, types.int64, vector, vector), code
 

@@ -82,7 +82,7 @@ class Example:
 
     def _labels(self, v: Floats) -> Floats:
         rare = self._model.noise + (1 - 2 * self._model.noise) * special.ndtr(-np.abs(v))
-        return np.where([v < 0, v >= 0], rare, 1 - rare)
+        return np.asarray(np.where([v < 0, v >= 0], rare, 1 - rare))
 
     def _first_edges(self, low: Floats, high: Floats) -> Floats:
         """Panels that follow the normal density, finer ones where the label turns, and an edge at u = 0."""
