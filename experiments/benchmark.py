@@ -104,18 +104,23 @@ def against_other_loops(experiment: Experiment, axes: Any, scale: int, repeats: 
 
 
 def scaling(experiment: Experiment, panels: Any, scale: int, repeats: int) -> None:
-    """Time includes the set-up. Memory is the peak of what Python, NumPy and Numba allocate."""
+    """For Hebb's rule, whose work is the same on every example.
+
+    Time includes the set-up. Memory is the peak of what Python, NumPy and Numba allocate.
+    """
     sizes = experiment.size([10**k for k in range(2, 7)], [100, 1000])
     studies = {
-        "N, fused": [(n, lab(n=n, runs=1), 2 * 10**7 * scale // n) for n in sizes],
-        "N, reduced": [(n, lab(n=n, runs=1, engine="reduced"), 10**5 * scale) for n in sizes],
-        "runs, fused": [(size // 100, lab(runs=size // 100), max(20_000 * scale, 10 * size)) for size in sizes],
-        "examples, fused": [(size * scale // 10, lab(runs=1), size * scale // 10) for size in sizes[2:] or sizes],
+        "N, fused": [(n, lab("hebb", n=n, runs=1), 2 * 10**7 * scale // n) for n in sizes],
+        "N, reduced": [(n, lab("hebb", n=n, runs=1, engine="reduced"), 10**5 * scale) for n in sizes],
+        "runs, fused": [(size // 100, lab("hebb", runs=size // 100), max(10_000 * scale, 10 * size)) for size in sizes],
+        "examples, fused": [
+            (size * scale // 10, lab("hebb", runs=1), size * scale // 10) for size in sizes[2:] or sizes
+        ],
     }
     for name, points in studies.items():
         x, costs, peaks = [size for size, _, _ in points], [], []
         for _, job, examples in points:
-            costs.append(seconds(partial(job, examples), repeats) / examples * 1e9)
+            costs.append(seconds(partial(job, examples), min(repeats, 2)) / examples * 1e9)
             tracemalloc.start()
             job(examples)
             peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
@@ -149,8 +154,9 @@ def waits(experiment: Experiment) -> None:
         tiny, base = python("-m", "pblab", "run", "hebb", "--t-max", "1", "--no-theory"), python("-c", "import torch")
         experiment.report(f"a tiny pblab run: {tiny:.1f} s, {tiny / base:.1f} times importing torch")
         run = partial(pblab.simulate, "perceptron", problem, runs=RUNS, theory=False, progress=False)
+        run(0, out=Path(folder, "imports"))
         began, work = time.perf_counter(), time.thread_time()
-        run(1000, out=Path(folder, "long"))
+        run(3000, out=Path(folder, "long"))
         wall, work = time.perf_counter() - began, time.thread_time() - work
         experiment.report(f"a run of {wall:.0f} s with out: {work / wall:.1%} of it goes on all but the examples")
 

@@ -16,12 +16,12 @@ from triton.language.extra import libdevice
 from triton.runtime.interpreter import TensorHandle
 
 import pblab
+from pblab._engines import choice, gpu
+from pblab._engines.batched import Batched
 from pblab._plugin import probes
 from pblab._plugin.contract import Checked
 from pblab._plugin.loading import as_rule
 from pblab._plugin.program import OPERATORS
-from pblab.engines import choice, gpu
-from pblab.engines.batched import Batched
 
 PROBLEM = pblab.Problem(N=77, bias=-0.375, lambda2=0.4, noise=0.2)
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import pblab
+from pblab._engines.base import Batch
 from pblab._plugin.learner import Learner
-from pblab.engines.base import Batch
 
 ROOT = Path(__file__).parent.parent
 SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py"))

@@ -6,12 +6,12 @@ import pytest
 from support import SMALL
 
 import pblab
-from pblab.engines import cache
+from pblab._engines import cache
 
 COUNT_COMPILATIONS = """
 import numba.core.event, pblab
 from pblab._plugin.contract import Checked
-from pblab.engines.native import native_rule
+from pblab._engines.native import native_rule
 with numba.core.event.install_recorder("numba:run_pass") as recorder:
     native_rule(Checked(pblab.load_rule("margin")))
 print("compiled" if recorder.buffer else "loaded")
@@ -46,6 +46,20 @@ def test_a_damaged_entry_is_replaced(cold, pattern):
     cache._loaded.clear()
     assert pblab.check_rule("margin").engine == "fused"
     assert file.read_bytes() != damaged
+
+
+def test_another_version_or_processor_does_not_share_an_entry(cold, monkeypatch):
+    for owner, name, value in (
+        (cache.numba, "__version__", "0"),
+        (cache, "target", tuple),
+        (cache, "__file__", __file__),
+    ):
+        before = cache._makers.__wrapped__()
+        monkeypatch.setattr(owner, name, value)
+        assert cache._makers.__wrapped__() != before
+    for makers in "ab":
+        monkeypatch.setattr(cache, "_makers", lambda makers=makers: makers)
+        assert cache.cached("the same source", lambda folder, makers=makers: makers) == makers
 
 
 def test_an_unwritable_cache_is_harmless(cold):

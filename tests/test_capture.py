@@ -7,11 +7,11 @@ from expressions import AWKWARD, random_rule
 from support import SMALL
 
 import pblab
+from pblab._engines.native import native_rule
 from pblab._plugin.contract import Checked
 from pblab._plugin.loading import as_rule
 from pblab._plugin.program import OPERATORS
 from pblab._plugin.rule import INPUTS
-from pblab.engines.native import native_rule
 
 
 def assert_compiles_to_itself(function, dtype):

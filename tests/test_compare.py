@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from support import BIASED
+from support import BIASED, QUANTITIES
 
 import pblab
 from pblab import Problem, Start, compare, simulate
@@ -25,13 +25,25 @@ def test_right_simulations_agree_over_many_seeds(rule, lambda2, S, N):
         theory = agreement.theory
 
 
+def some_runs(curves, rows):
+    theory = curves.theory and some_runs(curves.theory, rows)
+    spread = curves._spread and {name: values[rows] for name, values in curves._spread.items()}
+    meta = {**curves.meta, "rough": curves.meta.get("rough", [])[rows]}
+    arrays = {name: getattr(curves, name)[rows] for name in (*QUANTITIES, "lambda2")}
+    return dataclasses.replace(curves, theory=theory, _spread=spread, meta=meta, **arrays)
+
+
 @pytest.mark.parametrize(("rule", "N"), [("perceptron", 200), ("adatron", 1000), ("hebb", 200)])
 def test_each_run_meets_the_theory_of_its_own_teacher(rule, N):
-    curves = simulate(rule, Problem(N=N, bias=0.5), 5, runs=48)
+    curves = simulate(rule, Problem(N=N, bias=0.5), 3, runs=192)
     agreement = compare(curves)
     assert agreement.agrees, agreement
-    alone = pblab.theory.solve(rule, Problem(N=N, bias=0.5, lambda2=curves.lambda2[0]), 5)
+    curves.theory = agreement.theory
+    assert all(compare(some_runs(curves, slice(first, first + 16))).agrees for first in range(0, 192, 16))
+    alone = pblab.theory.solve(rule, Problem(N=N, bias=0.5, lambda2=curves.lambda2[0]), 3)
     np.testing.assert_allclose(agreement.theory.J[0], alone.J[0], rtol=3e-3)
+    curves.theory = some_runs(agreement.theory, slice(None, None, -1))
+    assert compare(curves).agrees is False
 
 
 @pytest.fixture(scope="module")

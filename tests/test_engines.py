@@ -243,7 +243,7 @@ def test_global_state_and_the_callers_rule_are_left_alone():
 
 PORTABLE = """
 import numpy as np, pblab
-from pblab.engines import vectors
+from pblab._engines import vectors
 if {wide}:
     vectors.HAS_MASK_REGISTERS, vectors._BYTES = True, 256
 arguments = ("logistic", pblab.Problem(N=1100, bias=0.3, noise=0.1), [0.05])

@@ -36,4 +36,4 @@ def test_only_public_names_are_used(script):
         if isinstance(node, ast.Attribute):
             assert not node.attr.startswith("_") or node.attr.endswith("__")
         if isinstance(node, ast.ImportFrom):
-            assert not node.level and "._" not in node.module and "engines" not in node.module
+            assert not node.level and "._" not in node.module

@@ -10,9 +10,9 @@ from expressions import AWKWARD
 from support import ROOT, SHIPPED, SMALL, batch_of, knows_everything
 
 import pblab
+from pblab._engines import choice
+from pblab._engines.batched import Batched
 from pblab._verbs import job
-from pblab.engines import choice
-from pblab.engines.batched import Batched
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -54,7 +54,7 @@ def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
     from triton.backends.compiler import GPUTarget
     from triton.runtime.jit import mangle_type
 
-    from pblab.engines import gpu, gpu_kernel
+    from pblab._engines import gpu, gpu_kernel
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     engine = gpu.FusedOnGPU(batch_of(rule, pblab.Problem(N=N, bias=0.3), dtype=dtype))
@@ -86,7 +86,7 @@ def test_a_rule_that_needs_the_host_is_refused_on_a_device():
 
 def test_without_triton_auto_falls_back_and_fused_is_an_error(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.delitem(sys.modules, "pblab.engines.gpu", raising=False)
+    monkeypatch.delitem(sys.modules, "pblab._engines.gpu", raising=False)
     monkeypatch.setattr(choice, "Batched", lambda batch: "the torch engine")
     batch = batch_of("hebb", SMALL, device="cuda")
     with pytest.warns(RuntimeWarning, match="needs Triton"):

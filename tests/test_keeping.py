@@ -15,8 +15,8 @@ from support import QUANTITIES, SMALL, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
+from pblab._engines.base import Engine
 from pblab._verbs import compare, keeping
-from pblab.engines.base import Engine
 
 QUICK = {"runs": 3, "theory": False}
 

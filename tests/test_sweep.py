@@ -13,8 +13,8 @@ import torch
 from support import assert_identical, events
 
 import pblab
+from pblab._engines import cache
 from pblab._verbs import keeping, remote
-from pblab.engines import cache
 
 PLUGIN = "def rule(J, u, T, kappa=0.1):\n    return u * T < kappa * J\n"
 

@@ -67,6 +67,6 @@ def require_memory(needed: float, purpose: str, remedy: str, available: float | 
 def warn(message: str) -> None:
     """A RuntimeWarning that points at the caller's own line."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pblab._", "pblab.engines", "pblab.theory")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pblab._", "pblab.theory")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -151,7 +151,7 @@ def _from_file(path: Path, member: str | None, parameters: dict[str, Any]) -> Ru
         names = [candidate.__name__ for candidate in _rules_in(module)]
         raise RuleError(f"{path} does not define {member!r}. Its rules are: {', '.join(names) or 'none'}.")
     rule = _build(getattr(module, member) if member else _only_rule(module, str(path)), parameters, path.stem)
-    rule._name, rule._file, rule._text = None if member else path.stem, str(path), text
+    rule._name, rule._text = None if member else path.stem, text
     return rule
 
 

@@ -35,8 +35,7 @@ class Rule(torch.nn.Module):
 
     _given: tuple[tuple[Any, ...], dict[str, Any]]
     _reassigned: dict[str, Any]
-    _name: str | None = None  # these three are set by `load_rule`
-    _file: str | None = None
+    _name: str | None = None  # these two are set by `load_rule`
     _text: str | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -151,5 +150,5 @@ def with_parameters(rule: Rule, changes: Mapping[str, Any]) -> Rule:
         return rule
     factory = rule.function if isinstance(rule, FunctionRule) else type(rule)
     changed = build(factory, {**parameters_of(rule), **changes}, name_of(rule))
-    vars(changed).update({key: vars(rule)[key] for key in ("_name", "_file", "_text") if key in vars(rule)})
+    vars(changed).update({key: vars(rule)[key] for key in ("_name", "_text") if key in vars(rule)})
     return changed

@@ -5,9 +5,9 @@ import torch
 
 from pblab._core.problem import Problem, Start, require_types
 from pblab._core.values import Floats, require_memory, whole
-from pblab.engines.draws import draw, labels
-from pblab.engines.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED, Stream
-from pblab.engines.weights import teachers_and_students
+from pblab._engines.draws import draw, labels
+from pblab._engines.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED, Stream
+from pblab._engines.weights import teachers_and_students
 
 
 def examples(problem: Problem, count: int, *, seed: int = 0, run: int = 0, first: int = 0) -> tuple[Floats, Floats]:

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pblab._core.problem import Problem
+from pblab._engines.choice import dtype_from, engine_for
 from pblab._output.text import folder_name
 from pblab._plugin.contract import Checked
 from pblab._plugin.loading import variants
 from pblab._plugin.rule import name_of
 from pblab._verbs.job import Job
-from pblab.engines.choice import dtype_from, engine_for
 
 MAX_CELLS = 100_000
 

@@ -16,10 +16,10 @@ import cloudpickle
 import numpy as np
 
 from pblab._core.values import Floats, Integers
+from pblab._engines.base import Batch, Engine
+from pblab._engines.choice import build_engine
 from pblab._output.files import Arrays
 from pblab._verbs.job import Job
-from pblab.engines.base import Batch, Engine
-from pblab.engines.choice import build_engine
 
 _PART_WORK = 1e9  # weights × examples: about a second, below which a task is mostly overhead
 _MAX_PARTS = 256

@@ -91,6 +91,8 @@ def run_together(
     with contextlib.ExitStack() as stack:
         keepers = [Keeper(walk, out, overwrite, stack) for walk, out in zip(walks, outs, strict=True)]
         for keeper in keepers:
+            if theory and _shown(progress) and not keeper.walk.done:
+                print(f"Solving the theory of {keeper.walk.meta['rule']}…", file=sys.stderr)
             keeper.begin(theory)
         with _signals_held() as signals:
             _drive(walks, keepers, progress, signals)
@@ -117,12 +119,17 @@ def _drive(walks: list[Walk], keepers: list["Keeper"], progress: bool | None, si
                 return
 
 
+def _live() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
+def _shown(progress: bool | None) -> bool:
+    return _live() if progress is None else progress
+
+
 def progress_bar(progress: bool | None, **options: Any) -> "tqdm[Any]":
-    live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    shown = live if progress is None else progress
-    return tqdm(
-        disable=not shown, unit_scale=True, mininterval=0.2 if live else 5, delay=0 if progress else 1, **options
-    )
+    pace: dict[str, Any] = {"mininterval": 0.2 if _live() else 5, "delay": 0 if progress else 1}
+    return tqdm(disable=not _shown(progress), unit_scale=True, **pace, **options)
 
 
 @contextlib.contextmanager

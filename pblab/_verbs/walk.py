@@ -8,10 +8,10 @@ import numpy as np
 
 from pblab._core.curves import QUANTITIES, Curves, at_columns, quantities
 from pblab._core.values import Floats, Integers
+from pblab._engines.base import ALIVE, Engine
+from pblab._engines.choice import build_engine
 from pblab._output.files import Arrays
 from pblab._verbs.job import Job
-from pblab.engines.base import ALIVE, Engine
-from pblab.engines.choice import build_engine
 
 _MAX_SLICE = 2**20  # examples, each with its η in memory
 _COARSE = 3e-3  # a weight's rounding over an update's size. At 0.1 Hebb's E_g is off by a quarter

@@ -14,14 +14,14 @@ import triton
 
 from pblab._core.problem import Start
 from pblab._core.values import Floats, Integers
+from pblab._engines import gpu_kernel
+from pblab._engines.base import Batch, Unavailable, limits_of_Q, program_of, require_same, tie_of
+from pblab._engines.batched import Batched, OnDevice
+from pblab._engines.cache import digest
 from pblab._plugin import probes
 from pblab._plugin.contract import Checked
 from pblab._plugin.program import Program
 from pblab._plugin.rule import INPUTS
-from pblab.engines import gpu_kernel
-from pblab.engines.base import Batch, Unavailable, limits_of_Q, program_of, require_same, tie_of
-from pblab.engines.batched import Batched, OnDevice
-from pblab.engines.cache import digest
 
 _TILE_BYTES = 32768  # of the student; with the teacher that is 64 registers for each of 256 threads
 _PLAIN_ARITHMETIC = {"enable_fp_fusion": False}  # a fused multiply-add would round a rule otherwise than torch

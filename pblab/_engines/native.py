@@ -22,13 +22,13 @@ from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 from pblab._core.values import Floats, Integers
+from pblab._engines import stream
+from pblab._engines.base import ALIVE, Batch, Engine, Unavailable, limits_of_Q, program_of, require_same, tie_of
+from pblab._engines.cache import cached, digest
 from pblab._plugin import probes
 from pblab._plugin.contract import Checked
 from pblab._plugin.program import Program
 from pblab._plugin.rule import INPUTS
-from pblab.engines import stream
-from pblab.engines.base import ALIVE, Batch, Engine, Unavailable, limits_of_Q, program_of, require_same, tie_of
-from pblab.engines.cache import cached, digest
 
 # Inlined, without reference counts, and with IEEE's results in place of exceptions.
 inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
@@ -116,11 +116,6 @@ def is_sound(settings: Settings, Q: float) -> bool:
 
 
 @functools.cache
-def _engine_sources() -> str:
-    return "".join(path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
-
-
-@functools.cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """One for all engines, so that several rules share the cores. A forked process needs its own."""
     return ThreadPoolExecutor(threads, thread_name_prefix="pblab")
@@ -159,7 +154,7 @@ class Native(Engine):
         arguments = self._arguments(0, np.zeros(1, np.int64), np.zeros(0), np.zeros((1, 1, 4)), slice(0, 1))
         signature = tuple(map(numba.typeof, arguments))
         self._loop = cached(
-            f"{_engine_sources()}{loop.__module__}{signature}",
+            f"{loop.__module__}{signature}",
             lambda folder: numba.njit([signature], nogil=True, cache=bool(folder), error_model="numpy")(loop),
         )
 

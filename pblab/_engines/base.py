@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from pblab._core.values import Floats, Integers
+from pblab._engines.stream import Stream
+from pblab._engines.weights import teacher_overlaps, teachers_and_students
 from pblab._plugin.contract import Checked
 from pblab._plugin.learner import Learner
 from pblab._plugin.program import Program
-from pblab.engines.stream import Stream
-from pblab.engines.weights import teacher_overlaps, teachers_and_students
 
 Weights = NDArray[np.floating[Any]]
 

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from pblab._core.problem import bias_direction, bias_length, start_in_frame
 from pblab._core.values import Floats, Integers
-from pblab.engines.base import ALIVE, Batch
-from pblab.engines.native import Native, Settings, is_sound, modulation, offer_shape
-from pblab.engines.normal import normal, quantile_table
-from pblab.engines.stream import Stream, flipped, words
+from pblab._engines.base import ALIVE, Batch
+from pblab._engines.native import Native, Settings, is_sound, modulation, offer_shape
+from pblab._engines.normal import normal, quantile_table
+from pblab._engines.stream import Stream, flipped, words
 
 
 def _loop(

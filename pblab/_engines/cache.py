@@ -6,6 +6,7 @@ checksum holds.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
@@ -40,9 +41,18 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
+@functools.cache
+def _makers() -> str:
+    """All that shapes a kernel besides its own source."""
+    engines = "".join(path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
+    return digest(
+        repr((__name__, engines, sys.version, numba.__version__, llvmlite.__version__, np.__version__, target()))
+    )
+
+
 def cached(source: str, build: Callable[[Path | None], Any]) -> Any:
     """What `build(folder)` compiles with Numba. It is to pass `cache=True` unless the folder is None."""
-    key = digest(repr((source, sys.version, numba.__version__, llvmlite.__version__, np.__version__, target())))
+    key = digest(_makers() + source)
     with _compiling:
         if key not in _loaded:
             try:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._core.values import Floats, Integers
-from pblab.engines.base import ALIVE, Batch, Weights
-from pblab.engines.native import Native, Settings, inlined, is_sound, modulation, offer_shape
-from pblab.engines.stream import BLOCK_BITS, Stream, flipped, words
-from pblab.engines.vectors import (
+from pblab._engines.base import ALIVE, Batch, Weights
+from pblab._engines.native import Native, Settings, inlined, is_sound, modulation, offer_shape
+from pblab._engines.stream import BLOCK_BITS, Stream, flipped, words
+from pblab._engines.vectors import (
     COUNTERS,
     MAX_LANES,
     add_square,

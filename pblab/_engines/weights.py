@@ -7,7 +7,7 @@ from scipy import special
 
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.values import Floats, Integers
-from pblab.engines.stream import Purpose, key_for, words
+from pblab._engines.stream import Purpose, key_for, words
 
 _FIRST = np.zeros(1, np.int64)  # as an array, so that products wrap as the other words do
 

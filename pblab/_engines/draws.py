@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from pblab.engines.base import tie_of
-from pblab.engines.stream import BLOCK_BITS, WORD, Stream, flipped, words
+from pblab._engines.base import tie_of
+from pblab._engines.stream import BLOCK_BITS, WORD, Stream, flipped, words
 
 
 def draw(stream: Stream, N: int, runs: Tensor, examples: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,9 +18,10 @@ def draw(stream: Stream, N: int, runs: Tensor, examples: Tensor) -> tuple[Tensor
         digit = stream.digits - 1 - place
         zeros = torch.stack(words(stream.inputs_key, runs[:, None], examples[:, None, None], blocks, digit), -1) ^ WORD
         below = zeros | below if stream.threshold >> place & 1 else zeros & below
-    octets = torch.arange(256, device=runs.device)
-    eight_entries = ((octets[:, None] >> octets[:8] & 1) * 2 - 1).to(torch.int8).view(torch.int64).flatten()
-    inputs = eight_entries.index_select(0, below.int().view(torch.uint8).flatten().int()).view(torch.int8)
+    # The product copies a byte eight times, and the mask keeps another of its bits in each copy.
+    spread = below.int().view(torch.uint8).long().mul_(0x0101010101010101).bitwise_and_(0x8040201008040201 - 2**64)
+    inputs = spread.view(torch.uint8).clamp_(max=1).view(torch.int8)
+    inputs.add_(inputs).sub_(1)
     noise = torch.ones(len(examples), len(runs), dtype=torch.int8, device=runs.device)
     if stream.flip_below:
         noise.masked_fill_(flipped(stream, runs, examples[:, None]), -1)

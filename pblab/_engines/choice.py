@@ -5,11 +5,11 @@ from typing import Any
 import torch
 
 from pblab._core.values import one_of, warn
+from pblab._engines.base import Batch, Engine, Unavailable, computes_in, program_of
+from pblab._engines.batched import Batched
+from pblab._engines.fused import Fused
+from pblab._engines.reduced import Reduced
 from pblab._plugin.contract import Checked
-from pblab.engines.base import Batch, Engine, Unavailable, computes_in, program_of
-from pblab.engines.batched import Batched
-from pblab.engines.fused import Fused
-from pblab.engines.reduced import Reduced
 
 ENGINES = ("auto", "torch", "fused", "reduced")
 
@@ -62,7 +62,7 @@ def _fused_on_gpu(batch: Batch) -> Engine:
     if batch.device.type != "cuda":
         raise Unavailable(f"it has no target for the device {batch.device}")
     try:
-        from pblab.engines.gpu import proven
+        from pblab._engines.gpu import proven
     except ImportError as error:
         raise Unavailable(f"on CUDA it needs Triton, which cannot be imported ({error})") from None
     return proven(batch)

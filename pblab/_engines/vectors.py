@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from pblab.engines.cache import target
+from pblab._engines.cache import target
 
 HAS_MASK_REGISTERS = "+avx512f" in target()[2]
 _BYTES = 256 if HAS_MASK_REGISTERS else 128  # four registers, to hide the latency of an addition

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from pblab._core.values import Floats, Integers
-from pblab.engines.base import ALIVE, Batch, Engine, computes_in, limits_of_Q
-from pblab.engines.draws import draw, labels
+from pblab._engines.base import ALIVE, Batch, Engine, computes_in, limits_of_Q
+from pblab._engines.draws import draw, labels
 
 
 class OnDevice(Engine):

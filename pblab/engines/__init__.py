@@ -1,1 +1,0 @@
-"""The ways to advance a batch of runs from one example to a later one. Nothing here is public."""

@@ -1,0 +1,33 @@
+"""Runs each page's `python` and `console` blocks in order. A block that starts with `# name.py` is that file."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_examples(page, cli):
+    namespace = {"__name__": "__main__"}
+    for language, text in blocks(page):
+        if language == "console":
+            for line in re.findall(r"^\$ pblab (.*)", text, re.MULTILINE):
+                status, out, err = cli(line)
+                assert status == 0 and "DISAGREES" not in out, err
+        elif file := re.match(r"# (\w+\.py)\n", text):
+            Path(file[1]).write_text(text, encoding="utf-8")
+        else:
+            exec(compile(text, page.name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

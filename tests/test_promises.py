@@ -1,0 +1,90 @@
+"""What a release has promised: the public interface, the stream, and stored runs."""
+
+import dataclasses
+import inspect
+import shutil
+
+import numpy as np
+import pytest
+from support import QUANTITIES, ROOT, SHIPPED
+
+import pblab
+from pblab._cli import pblab as command_line
+from pblab.experiments import Experiment
+
+
+def plain_signature(function):
+    signature = inspect.signature(function)
+    parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values() if not p.name.startswith("_")]
+    return str(inspect.Signature(parameters))
+
+
+def interface():
+    public = {name: getattr(pblab, name) for name in pblab.__all__ if name not in ("theory", "Rule")}
+    public |= {f"theory.{name}": getattr(pblab.theory, name) for name in pblab.theory.__all__}
+    public |= {
+        f"{verb.__name__}()": inspect.signature(verb).return_annotation for verb in (pblab.tune, pblab.check_rule)
+    }
+    for name, value in {**public, "experiments.Experiment": Experiment}.items():
+        if inspect.isfunction(value) or value in (pblab.Problem, pblab.Start, Experiment):
+            yield name + plain_signature(value)
+        if inspect.isclass(value):
+            fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+            for member in sorted({*fields, *vars(value)}):
+                if not member.startswith("_"):
+                    method = vars(value).get(member)
+                    yield f"{name}.{member}" + (plain_signature(method) if inspect.isfunction(method) else "")
+            yield name
+    for name in SHIPPED:
+        rule = type(pblab.load_rule(name))
+        yield f"rules.{name}.{rule.__name__}" + (plain_signature(rule.__init__) if "__init__" in vars(rule) else "")
+    for name, command in command_line.commands.items():
+        for option in command.params:
+            default = option.default if isinstance(option.default, int | float | str | list) else None
+            yield f"pblab {name} {'/'.join(option.opts + option.secondary_opts)}" + (f" = {default}" if default else "")
+        yield f"pblab {name}"
+
+
+def test_the_public_interface():
+    assert sorted(interface()) == (ROOT / "tests/data/interface.txt").read_text().splitlines()
+
+
+def signs(values):
+    return "".join("+" if value > 0 else "-" for value in np.ravel(values))
+
+
+PROBLEM = pblab.Problem(N=12, bias=0.3, noise=0.2)
+FIRST_EXAMPLES = {
+    0: ("+++-++-+++++-++--+-+++--++-+++++--++", "++--++--+++--++-", [0.059136591133, 0.263948295154, 2.670237306458]),
+    1: ("+-++--+++-+--+--+-++--+++--+++--+-++", "+++--++-+-+---+-", [-0.085314138416, 0.298647973646, 3.226644527921]),
+    18446744073709551615: (
+        "+++-++-+-+++-+++++++++-+-++-+-++++++",
+        "+--+++--+--++---",
+        [0.07137347289, 0.048878930923, 1.335429286522],
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", FIRST_EXAMPLES)
+def test_the_stream(seed):
+    inputs, labels, numbers = FIRST_EXAMPLES[seed]
+    found = pblab.examples(PROBLEM, 16, seed=seed, run=3)
+    assert (signs(found[0][:3]), signs(found[1])) == (inputs, labels)
+    start, reduced = (
+        pblab.simulate("hebb", PROBLEM, [t], seed=seed, runs=range(3, 4), engine=e)
+        for t, e in ((0, "fused"), (1, "reduced"))
+    )
+    np.testing.assert_allclose([start.teacher[0, 0], start.student[0, 0], reduced.Q[0, 0]], numbers, rtol=1e-9)
+
+
+@pytest.mark.parametrize("engine", ["fused", "reduced"])
+def test_a_folder_of_format_1_loads_and_resumes(engine):
+    shutil.copytree(ROOT / "tests/data/format1" / engine, "run")
+    options = {"eta": lambda t: 1 / (1 + t), "runs": 2, "seed": 7, "engine": engine}
+    stored, fresh = pblab.load("run"), pblab.simulate("margin", PROBLEM, [0, 1, 5, 9], **options)
+    assert stored.meta["parameters"] == {"kappa": 0.25} and stored.theory.E_g.shape == (2, 3)
+    assert pblab.compare(stored).comparisons
+    resumed = pblab.simulate("margin", PROBLEM, [0, 1, 5, 9], out="run", theory=False, **options)
+    for name in QUANTITIES:
+        np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
+        np.testing.assert_allclose(getattr(resumed, name), getattr(fresh, name), atol=1e-9)
