@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/pblab experiment demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

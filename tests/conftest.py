@@ -1,6 +1,7 @@
 import os
 
 import hypothesis
+import numpy as np
 import pytest
 import torch
 
@@ -13,13 +14,19 @@ def _own_cache(tmp_path_factory):
     """A cold cache for each test session, shared by its workers."""
     base = tmp_path_factory.getbasetemp()
     os.environ["PBLAB_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels")
-    os.environ["MPLBACKEND"] = "Agg"
+    os.environ |= {"MPLBACKEND": "Agg", "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture(autouse=True)
 def _own_folder_and_one_thread(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.set_num_threads(1)
+
+
+@pytest.fixture
+def no_figure(monkeypatch):
+    """Drawing its folder's figure takes most of a small run's time."""
+    monkeypatch.setattr("pblab._verbs.keeping.overview_pixels", lambda curves: np.zeros((2, 2, 3), np.uint8))
 
 
 @pytest.fixture

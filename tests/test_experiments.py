@@ -13,6 +13,7 @@ def test_the_list(cli):
     assert [line.split()[0] for line in cli("experiment")[1].splitlines()] == [script.stem for script in SCRIPTS]
 
 
+@pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("name", [script.stem for script in SCRIPTS if not script.stem.startswith("figure")])
 def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
     with matplotlib.rc_context():

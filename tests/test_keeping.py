@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import QUANTITIES, SMALL, assert_identical, events
+from support import QUANTITIES, ROOT, SMALL, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
@@ -19,13 +19,6 @@ from pblab._engines.base import Engine
 from pblab._verbs import compare, keeping
 
 QUICK = {"runs": 3, "theory": False}
-
-
-@pytest.fixture
-def no_figure(monkeypatch):
-    """Drawing takes most of a small run's time."""
-
-    monkeypatch.setattr(keeping, "overview_pixels", lambda curves: np.zeros((2, 2, 3), np.uint8))
 
 
 def contents(folder):
@@ -221,7 +214,6 @@ LONG = ("logistic", Problem(N=200, bias=0.3, noise=0.1))
 def endless_run(folder, started, checkpoint_seconds):
     torch.set_num_threads(1)
     keeping._CHECKPOINT_SECONDS, Engine.slice_seconds = (checkpoint_seconds, checkpoint_seconds), 0.005
-    simulate(*LONG, 0)
     started.set()
     try:
         simulate(*LONG, 1e9, out=folder, **QUICK)
@@ -230,9 +222,10 @@ def endless_run(folder, started, checkpoint_seconds):
 
 
 @pytest.fixture
-def start_run(tmp_path):
+def start_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     context, processes = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["pblab._verbs.simulate", "pblab._verbs.keeping", "pytest"])
+    context.set_forkserver_preload(["warm"])
 
     def start(checkpoint_seconds):
         started = context.Event()

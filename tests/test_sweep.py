@@ -7,22 +7,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from support import assert_identical, events
 
 import pblab
 from pblab._engines import cache
-from pblab._verbs import keeping, remote
+from pblab._verbs import remote
 
 PLUGIN = "def rule(J, u, T, kappa=0.1):\n    return u * T < kappa * J\n"
 
 
 @pytest.fixture
-def threads(monkeypatch):
+def threads(no_figure):
     """An executor in this process, with no figures, for tests of the bookkeeping."""
-    monkeypatch.setattr(keeping, "overview_pixels", lambda curves: np.zeros((2, 2, 3), np.uint8))
     with ThreadPoolExecutor(2) as executor:
         yield {"executor": executor, "workers": 2, "theory": False, "out": "study"}
 

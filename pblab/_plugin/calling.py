@@ -69,7 +69,7 @@ def users_line(frames: Iterable[traceback.FrameSummary]) -> str | None:
 
 
 def describe_exception(error: BaseException) -> str:
-    if isinstance(error, SyntaxError):
+    if isinstance(error, SyntaxError) and error.lineno:
         return f"{error.msg} ({Path(error.filename or '').name}:{error.lineno})."
     line = users_line(traceback.extract_tb(error.__traceback__))
     return f"{type(error).__name__}: {str(error).rstrip('.')}" + (f" ({line})." if line else ".")

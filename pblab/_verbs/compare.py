@@ -80,7 +80,7 @@ def compare(curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None
     """Compare each run's E_g, J, θ and λ₁ with the exact theory for its own teacher, at every recorded time.
 
     The mean difference, less an allowance for finite N, is measured in standard errors. The limit allows for the
-    number of comparisons, so that a right simulation is rejected less than once in a thousand times.
+    number of comparisons, and is set for one false alarm in a thousand at most.
 
     Args:
         curves: From `simulate` or `load`. Loaded curves use their stored theory.
