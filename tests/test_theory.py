@@ -90,6 +90,13 @@ def test_no_curve_where_single_mistakes_decide(omega):
         theory.solve("perceptron", BIASED, [10], start=Start(R=omega, S=0.287 * omega))
 
 
+def test_hebb_under_bias_drifts_by_the_mean_labelled_input():
+    curves, sigma = theory.solve("hebb", BIASED, [4], eta=0.5), 0.75**0.5
+    mean_label, mean_size = 2 * stats.norm.cdf(0.287 / sigma) - 1, stats.foldnorm.mean(0.287 / sigma, scale=sigma)
+    S = 0.5 * 4 * (250 * mean_label + 0.287 * (mean_size - 0.287 * mean_label))
+    assert (curves.R[0, 0], curves.S[0, 0]) == pytest.approx((0.5 * 4 * mean_size, S), rel=1e-4)
+
+
 def test_hebb_carries_the_diffusion_of_S():
     arguments = ("hebb", Problem(bias=0.5, lambda2=0), [10])
     curves, runs = theory.solve(*arguments), simulate(*arguments, runs=1000, engine="reduced")

@@ -1,5 +1,6 @@
 """The plugin type, and what can be read off one."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -94,10 +95,10 @@ def formula_of(rule: Rule) -> str:
 
 
 def source_of(rule: Rule) -> str:
-    try:
-        return rule._text or inspect.getsource(definition(rule))
-    except (OSError, TypeError):
-        return ""
+    for written in (definition(rule), forward_of(rule)):  # a notebook keeps the text of functions alone
+        with contextlib.suppress(OSError, TypeError):
+            return rule._text or inspect.getsource(written)
+    return ""
 
 
 def _declared(factory: Callable[..., Any]) -> dict[str, Any]:
