@@ -69,6 +69,7 @@ def main() -> None:
         axes.axhline(0.8834, color="k", linestyle=":", linewidth=1, label="0.8834, the best limit without bias")
         axes.set(xscale="log", yscale="log", xlabel="$t$", ylabel=r"$t\,E_g$", ylim=(0.12, 6))
         axes.set_yticks([0.2, 0.5, 1, 2, 5], ["0.2", "0.5", "1", "2", "5"])
+        axes.set_yticks([], minor=True)
         axes.set_title(f"$a$ = {bias}; dots: {runs} runs; lines: theory", fontsize=10)
         axes.legend(loc="lower right")
     experiment.save(figure)

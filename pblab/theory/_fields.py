@@ -103,14 +103,17 @@ class Example:
                 raise NoTheory("F is not finite for some fields")
             z, weights = panel_rule(edges)
             F = samples[..., :_ORDER].reshape(2, *z.shape)
-            misfit = np.abs(samples[..., :_ORDER] @ _PREDICT - samples[..., _ORDER:]).max((0, 3))
-            misfit[misfit < 1e-9 * np.abs(samples).max((0, 3))] = 0
+            misfit = np.abs(samples[..., :_ORDER] @ _PREDICT - samples[..., _ORDER:]).max(3)
+            misfit[misfit < 1e-9 * np.abs(samples).max(3)] = 0
             if not misfit.any():
                 return z, weights, F
             g = z - (low + high) / 2
             typical = (np.abs(F) * self._labels(self._teachers_side(g)) * density(g) * weights).sum((0, 2))
             distance = np.maximum(np.maximum(left - high, low - left - width), 0)
-            excess = misfit * width * density(distance) - _ROUGH * typical[:, None]
+            likeliest = np.maximum(
+                *(self._labels(self._teachers_side(end)) for end in (left - high, left + width - low))
+            )
+            excess = (misfit * likeliest).sum(0) * width * density(distance) - _ROUGH * typical[:, None]
             count = int((excess > 0).sum(1).max())
             if not count:
                 return z, weights, F

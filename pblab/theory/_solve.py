@@ -99,7 +99,8 @@ class _Solver:
         """Interpolates between a few values of the rising λ₂, to about 0.1% times their rarity."""
         problem, start = self.learner.problem, self.learner.start
         across = np.array([[math.hypot(*start_in_frame(problem, start, value)[1:])] for value in lambda2])
-        with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+        # The arrays are small: more threads gain nothing, and stall when the cores are busy.
+        with threadpool_limits(1), np.errstate(all="ignore"):
             if lambda2.size == 1:
                 table = self._one(lambda2[0])[None]
             else:
