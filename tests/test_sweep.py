@@ -68,6 +68,16 @@ def test_only_what_is_missing_is_done(threads, monkeypatch):
     assert len(advanced) == 4
 
 
+def test_a_slow_queue_does_not_shrink_the_tasks(threads, monkeypatch):
+    monkeypatch.setattr(remote, "_PART_WORK", 200 * 4 * 500)
+    monkeypatch.setattr(remote.Remote, "slice_seconds", 1e-9)
+    tasks, advance = [], remote._advance
+    monkeypatch.setattr(remote.Workers, "map", lambda self, task, calls: [task(*call) for call in calls])
+    monkeypatch.setattr(remote, "_advance", lambda *call: tasks.append((len(call[1].runs), call[3])) or advance(*call))
+    pblab.sweep("hebb", [100], N=20, runs=8, **threads)
+    assert tasks == [(4, first) for first in (0, 500, 1000, 1500) for _ in range(2)]
+
+
 def test_a_bad_cell_stops_the_sweep_before_it_starts(threads):
     with pytest.raises(ValueError, match=r"lambda2 is 0\.9"):
         pblab.sweep("hebb", 1, N=[1000, 20], bias=0.1, lambda2=0.9, **threads)

@@ -103,7 +103,7 @@ class Engine(ABC):
     """
 
     name: str
-    first_slice = 1  # examples that take well under `slice_seconds`
+    shortest_slice = 1  # examples that are worth a call of `advance`, and take well under `slice_seconds`
     slice_seconds = 0.2  # how long a call of `advance` should take: Ctrl-C waits for it
 
     @abstractmethod

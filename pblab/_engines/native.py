@@ -143,7 +143,7 @@ class Native(Engine):
         self._settings = Settings(problem.N, problem.bias, self._rule.address, any(shape), shape[0], *limits)
         self._eta, self._stream, self._runs = batch.learner.eta, batch.stream, batch.indices
         self._threads = torch.get_num_threads() if batch.threaded else 0
-        self.first_slice = 1 + 10**7 // (min(problem.N, 10**6) * len(batch.runs) + 10**4)
+        self.shortest_slice = 1 + 10**7 // (max(problem.N, 1000) * len(batch.runs))
         self._values = np.tile([0.0] * len(INPUTS) + list(program.constants), (len(batch.runs), 1))
         self._values[:, INPUTS.index("lambda2")] = batch.lambda2()
         self.failed_at = np.full(len(batch.runs), ALIVE)

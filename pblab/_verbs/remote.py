@@ -22,7 +22,6 @@ from pblab._output.files import Arrays
 from pblab._verbs.job import Job
 
 _PART_WORK = 1e9  # weights × examples: about a second, below which a task is mostly overhead
-_MAX_PARTS = 256
 _one_at_a_time = threading.Lock()
 
 
@@ -38,8 +37,11 @@ def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Workers:
-    def __init__(self, executor: Executor) -> None:
-        self._executor, self.stopping = executor, threading.Event()
+    """`count` tasks can run at once. Those left waiting are withdrawn, unless the executor is to be killed anyway."""
+
+    def __init__(self, executor: Executor, count: int, withdraw: bool) -> None:
+        self._executor, self._withdraw = executor, withdraw
+        self.count, self.stopping = count, threading.Event()
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
         # cloudpickle sends a class from a file or a notebook by value, which an executor's own pickler may not.
@@ -53,7 +55,7 @@ class Workers:
                     return [future.result() for future in futures]
             raise CancelledError
         finally:
-            for future in futures:
+            for future in futures if self._withdraw else ():  # loky trips over a cancelled task when it is killed
                 future.cancel()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -80,15 +82,19 @@ class Remote(Engine):
     def __init__(self, job: Job, workers: Workers) -> None:
         batch, self._workers = job.batch, workers
         cost = 100 if job.engine == "reduced" else max(batch.learner.problem.N, 200)
-        # The parts depend on the job alone, because the torch engine's rounding depends on its batch.
-        size = max(math.ceil(_PART_WORK / (cost * max(int(job.counts[-1]), 1))), -(-len(batch.runs) // _MAX_PARTS))
-        size = len(batch.runs) if batch.device.type != "cpu" else max(size, 64) if job.engine == "torch" else size
+        size = math.ceil(_PART_WORK / (cost * max(int(job.counts[-1]), 1)))
+        if batch.device.type != "cpu":
+            size = len(batch.runs)
+        elif job.engine == "torch":  # its rounding depends on its batch, which must not depend on the cluster
+            size = max(size, 64)
+        else:
+            size = max(size, math.ceil(len(batch.runs) / workers.count))
         self._rows = [slice(first, first + size) for first in range(0, len(batch.runs), size)]
         self._parts = [dataclasses.replace(batch, runs=batch.runs[rows], threaded=False) for rows in self._rows]
         names, states = zip(*workers.map(_begin, [(job.engine, part) for part in self._parts]), strict=True)
         self.name = "torch" if "torch" in names else names[0]
         self._state = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
-        self.first_slice = max(
+        self.shortest_slice = max(
             1, int(_PART_WORK / (cost * min(size, len(batch.runs)) * (30 if self.name == "torch" else 1)))
         )
 

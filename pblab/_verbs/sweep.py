@@ -122,7 +122,11 @@ def sweep(
         return result
     bar = progress_bar(progress, total=result.examples, unit=" examples")
     with folder.locked(), bar, _executor(executor, workers) as pool:
-        remote, series, lock = Workers(pool), dict[str, Series](), threading.Lock()
+        remote, series, lock = (
+            Workers(pool, workers, withdraw=executor is not None),
+            dict[str, Series](),
+            threading.Lock(),
+        )
 
         def advanced(examples: int) -> None:
             with lock:

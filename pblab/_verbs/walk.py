@@ -37,7 +37,7 @@ class Walk:
         self._learner, self._lambda2 = job.batch.learner, job.batch.lambda2()
         self._N, self._runs = self._learner.problem.N, job.batch.runs
         self._table = np.empty((len(QUANTITIES), len(self._runs), self.marks.size))
-        self._slice = min(self.engine.first_slice, _MAX_SLICE)
+        self._slice = min(self.engine.shortest_slice, _MAX_SLICE)
 
     @property
     def done(self) -> bool:
@@ -76,7 +76,7 @@ class Walk:
         if self.meta["dtype"] == "float32" and self.engine.name != "reduced":
             self._note_precision({name: column[:, -1] for name, column in values.items()})
         growth = min(self.engine.slice_seconds / (time.perf_counter() - began), 8)
-        self._slice = max(1, min(round(self._slice * growth), _MAX_SLICE))
+        self._slice = min(max(round(self._slice * growth), self.engine.shortest_slice), _MAX_SLICE)
 
     def _note_failures(self, failed_at: Integers, Q: Floats) -> None:
         failed = np.flatnonzero(failed_at != ALIVE)
