@@ -1,9 +1,9 @@
 import json
 import re
-import signal
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
 
@@ -34,13 +34,15 @@ def run(tmp_path_factory):
 def served(url, path, ready=bool, body=None, **query):
     """The server reads its files in the background, so an early answer may be incomplete."""
     address = f"{url}data/plugin/{path}?{urllib.parse.urlencode(query)}"
+    request = urllib.request.Request(address, body and json.dumps(body).encode(), {"Content-Type": "text/plain"})
     for _ in range(600):
         try:
-            with OPENER.open(address, body and json.dumps(body).encode()) as response:
+            with OPENER.open(request, timeout=30) as response:
                 if ready(answer := json.load(response)):
                     return answer
-        except OSError:
-            pass
+        except urllib.error.HTTPError as error:
+            if error.code >= 500:
+                raise
         time.sleep(0.1)
     raise TimeoutError(address)
 
@@ -71,11 +73,12 @@ def test_a_real_server_shows_everything(run, loader):
             text = served(url, "text/text", tag="rule/text_summary", **mine)[0]["text"]
             assert "J*u*T &lt;b&gt;```" in text and "<i>" not in text
             assert len(served(url, "custom_scalars/layout")["category"][0]["chart"]) == 4
-            request = {"allowedStatuses": ["STATUS_SUCCESS", "STATUS_UNKNOWN"], "sliceSize": 9}
+            statuses = ["STATUS_SUCCESS", "STATUS_UNKNOWN"]
+            request = {"allowedStatuses": statuses, "sliceSize": 9, "colParams": [{"hparam": "seed"}]}
             groups = served(url, "hparams/session_groups", lambda found: found.get("sessionGroups"), request)
             assert groups["sessionGroups"][0]["hparams"]["seed"] == "0"
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()
 
 
 def test_a_dense_record_is_thinned_in_the_view_alone():

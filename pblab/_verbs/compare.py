@@ -148,6 +148,8 @@ def _worst(curves: Curves, theory: Curves, name: str, usable: NDArray[np.bool_])
         return np.asarray(root_mean_square(np.where(mask, rows, 0)) * np.sqrt(len(mask) / runs))
 
     measured, expected = getattr(curves, name)[:, used], getattr(theory, name)[:, used]
+    if name == "lambda1" and curves.meta["lambda2"] is None:  # else an error in sign would cancel between teachers
+        measured, expected = (np.copysign(1, curves.lambda2)[:, None] * rows for rows in (measured, expected))
     difference, spread = mean(measured - expected), size(theory._spread[name][:, used])
     scale = mean(np.abs(expected)) + (spread + abs(bias) / 4 if name == "lambda1" else 0)
     # A few runs can lie close together by chance, so their spread is taken as no less than the theory's.

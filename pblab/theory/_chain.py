@@ -97,7 +97,9 @@ class Exact:
                 force = law.weights @ ((found_mean - law.alpha) * law.averages.TF) / found_width**2
                 self._reach, self._stiffness = reach, self._model.N * jump_per_F(self._model, 1, J) * float(force)
                 self.remember(theta, found_mean, found_width)
-                return law
+                assumed, eta = eta, self._model.remembered_eta(t, self._stiffness)
+                if math.isclose(eta, assumed, rel_tol=1e-3):
+                    return law
             if reach > 40 or not 1e-14 < width < 1e4:
                 break
         raise NoTheory("S has no stationary law that the solver can find: it diverges, or its tails are too heavy")
