@@ -16,12 +16,14 @@ from support import (
     SHIPPED,
     SMALL,
     assert_identical,
+    batch_of,
     ensemble_arguments,
     knows_everything,
 )
 
 import pblab
 from pblab import Problem, Start, simulate
+from pblab._engines.choice import build_engine
 
 AWKWARD = Problem(N=77, bias=-0.3, lambda2=0.4, noise=0.1)
 START = Start(Q=2, R=0.5, S=-0.7)
@@ -125,6 +127,26 @@ def test_a_teachers_tie_is_labelled_plus_one_whatever_the_rounding(dtype):
     assert all(pblab.examples(problem, 1, run=run)[1] == 1 for run in range(20))
     for engine in ("torch", "fused"):
         np.testing.assert_allclose(simulate("hebb", problem, [1], runs=20, engine=engine, dtype=dtype).S, 20, rtol=1e-5)
+
+
+@given(
+    st.sampled_from([5, 100, 1024, 1100, 40_000]),
+    st.sampled_from([0, 0.999]),
+    st.sampled_from([1, 1e-3, 1e-5, 1e-8]),
+    st.sampled_from([1e-3, 1]),
+    st.sampled_from([1, -1]),
+)
+def test_labels_are_exact_for_teachers_that_round_badly(N, bias, small, scatter, sign):
+    """Two large weights cancel half the time and leave the label to the small ones. Like ones fill the integers."""
+    teacher = sign * small * (1 + scatter * np.random.default_rng(N).normal(size=N))
+    teacher[:2] = 1, -1
+    students = []
+    for name in ("fused", "torch"):
+        engine = build_engine(name, batch_of("hebb", Problem(N=N, bias=bias, lambda2=0)))
+        engine.restore({**engine.state(), "teacher": teacher / np.linalg.norm(teacher)})
+        engine.advance(0, np.array([41]))
+        students.append(engine.state()["student"])
+    np.testing.assert_allclose(*students, rtol=0, atol=1e-12)
 
 
 def test_E_g_is_the_share_of_mistakes_on_fresh_examples():
@@ -245,7 +267,7 @@ PORTABLE = """
 import numpy as np, pblab
 from pblab._engines import vectors
 if {wide}:
-    vectors.HAS_MASK_REGISTERS, vectors._BYTES = True, 256
+    vectors.HAS_MASK_REGISTERS = True
 arguments = ("logistic", pblab.Problem(N=1100, bias=0.3, noise=0.1), [0.05])
 for dtype, tolerance in (("float64", 1e-12), ("float32", 1e-5)):
     fused, plain = (pblab.simulate(*arguments, engine=engine, dtype=dtype).student for engine in ("fused", "torch"))

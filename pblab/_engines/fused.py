@@ -13,56 +13,14 @@ from numpy.typing import NDArray
 from pblab._core.values import Floats, Integers
 from pblab._engines.base import ALIVE, Batch, Weights
 from pblab._engines.native import Native, Settings, inlined, is_sound, modulation, offer_shape
-from pblab._engines.stream import BLOCK_BITS, Stream, flipped, words
-from pblab._engines.vectors import (
-    COUNTERS,
-    MAX_LANES,
-    add_square,
-    add_where,
-    any_set,
-    counters,
-    filled,
-    lanes,
-    load,
-    store,
-    store_pairs,
-    total,
-    widened,
-)
-
-Bytes = NDArray[np.uint8]
-_GROUP_BITS = COUNTERS * BLOCK_BITS
+from pblab._engines.packed import Bits, draw, input_on, masked_lanes, masked_sum, page_for
+from pblab._engines.sketch import label, sketch_of
+from pblab._engines.stream import Stream
+from pblab._engines.vectors import MAX_LANES, add_square, add_where, filled, lanes, load, store, total, widened
 
 
 @inlined
-def _draw(stream: Stream, run: int, example: int, bits: Bytes) -> None:
-    """Compares uniform numbers with the threshold from the leading digit down, until every entry is decided."""
-    for group in range(bits.size * 8 // _GROUP_BITS):
-        low = high = zero = counters() & 0
-        open_low = open_high = zero | -1
-        blocks = counters() + group * COUNTERS
-        for digit in range(stream.digits):
-            w0, w1, w2, w3 = words(stream.inputs_key, zero + run, zero + example, blocks, digit)
-            wanted = -(stream.threshold >> (stream.digits - 1 - digit) & 1)
-            differs_low, differs_high = (w0 | w1 * 2**32) ^ wanted, (w2 | w3 * 2**32) ^ wanted
-            low, high = low | (open_low & differs_low & wanted), high | (open_high & differs_high & wanted)
-            open_low, open_high = open_low & (differs_low ^ -1), open_high & (differs_high ^ -1)
-            if not any_set(open_low | open_high):
-                break
-        store_pairs(bits, group * _GROUP_BITS // 8, low, high)
-
-
-@inlined
-def _masked_sums(student: Weights, teacher: Weights, bits: Bytes) -> tuple[float, float]:
-    first = second = filled(student, 0)
-    for k in range(student.size // lanes(student)):
-        i = k * lanes(student)
-        first, second = add_where(bits, i, first, load(student, i)), add_where(bits, i, second, load(teacher, i))
-    return total(first), total(second)
-
-
-@inlined
-def _update(weights: Weights, bits: Bytes, step: float, N: int, tail: Weights) -> tuple[float, float]:
+def _update(weights: Weights, bits: Bits, step: float, N: int, tail: Weights) -> tuple[float, float]:
     """Adds step·ξ, and returns the sums of the squares and of the weights. `tail` is 1 up to N and 0 past it."""
     squares = plain = filled(weights, 0)
     down, across = filled(weights, -step), filled(weights, 2 * step)
@@ -106,32 +64,42 @@ def _loop(
     teachers: Weights,
     students: Weights,
 ) -> None:
-    N = settings.N
-    bits = np.zeros((N + _GROUP_BITS - 1) // _GROUP_BITS * _GROUP_BITS // 8, np.uint8)
-    tail = np.zeros(MAX_LANES, students.dtype)
-    tail[: N % lanes(tail)] = 1
+    N, page, vectors = settings.N, page_for(settings.N), students.shape[1] // lanes(students)
+    labels, tail = np.empty(page.examples + 1), np.zeros(MAX_LANES, students.dtype)
+    for lane in range(N % lanes(tail)):
+        tail[lane] = 1
     for row in range(runs.size):
         teacher, student, values, run = teachers[row], students[row], all_values[row].copy(), runs[row]
-        teacher_sum = _update(teacher, bits, 0.0, N, tail)[1]
-        Q, student_sum = _update(student, bits, 0.0, N, tail)
-        example, moved = first, True
+        sketch = sketch_of(teacher, _update(teacher, input_on(page, 0), 0.0, N, tail)[1], settings.tie)
+        Q, student_sum = _update(student, input_on(page, 0), 0.0, N, tail)
+        example, J, moved = first, math.sqrt(Q), True
+        index = count = 0  # the example's place on the page, and how many it holds
+        next_part, ahead = student_sum, False
         for stop in range(stops.size):
             while example < stops[stop] and failed_at[row] == ALIVE:
-                if settings.reads_shape and moved:
-                    measured_Q, R, S, across = _measure(student, teacher, settings.bias)
-                    offer_shape(settings, values, measured_Q, R, S, across)
-                _draw(stream, run, example, bits)
-                student_part, teacher_part = _masked_sums(student, teacher, bits)
-                T = 1.0 if 2 * teacher_part - teacher_sum >= -settings.tie else -1.0
-                if stream.flip_below and flipped(stream, run, example):
-                    T = -T
-                F = modulation(settings, values, math.sqrt(Q), 2 * student_part - student_sum, T, example)
+                if index == count:
+                    index, count, ahead = 0, min(page.examples, stops[-1] - example), False
+                    draw(stream, run, example, count, page)
+                    label(stream, run, example, count, page, sketch, labels)
+                bits, T = input_on(page, index), labels[index]
+                # A student that has just stood still is likely to again, so the next field is taken along.
+                if moved:
+                    part, ahead = masked_sum(student, bits), False
+                    if settings.reads_shape:
+                        offer_shape(settings, values, *_measure(student, teacher, settings.bias))
+                elif ahead:
+                    part, ahead = next_part, False
+                else:
+                    sums, next_sums = masked_lanes(student, page, index, 0, vectors)
+                    part, next_part, ahead = total(sums), total(next_sums), True
+                F = modulation(settings, values, J, 2 * part - student_sum, T, example)
                 moved = F != 0
                 if moved:
                     Q, student_sum = _update(student, bits, etas[example - first] / N * T * F, N, tail)
+                    J = math.sqrt(Q)
                     if not is_sound(settings, Q):
                         failed_at[row] = example + 1
-                example += 1
+                example, index = example + 1, index + 1
             record = records[row, stop]
             record[0], record[1], record[2], record[3] = _measure(student, teacher, settings.bias)
 

@@ -14,9 +14,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from pblab._engines.cache import target
 
 HAS_MASK_REGISTERS = "+avx512f" in target()[2]
-_BYTES = 256 if HAS_MASK_REGISTERS else 128  # four registers, to hide the latency of an addition
 MAX_LANES = 64
-COUNTERS = 8
 
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -34,7 +32,11 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _vector_of(array: Any) -> Vector:
-    return Vector(array.dtype, _BYTES * 8 // array.dtype.bitwidth)
+    """Several registers wide, so that one's latency hides behind the others' work."""
+    if array.dtype == types.int16:
+        return Vector(array.dtype, 32)
+    registers = 4 if isinstance(array.dtype, types.Float) else 2  # the generator's state would not fit in four each
+    return Vector(array.dtype, registers * (512 if HAS_MASK_REGISTERS else 256) // array.dtype.bitwidth)
 
 
 def _pick(builder: Any, first: Any, second: Any, places: Any) -> Any:
@@ -53,6 +55,10 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, element: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), element.as_pointer())
+
+
+def _add(builder: Any, vector: Vector, first: Any, second: Any) -> Any:
+    return (builder.fadd if isinstance(vector.dtype, types.Float) else builder.add)(first, second)
 
 
 def _define(function: Any, on_integers: str, on_floats: str = "") -> None:
@@ -92,10 +98,20 @@ def filled(typing: Any, array: Any, value: Any) -> Any:
 
 
 @intrinsic
+def pointer_to(typing: Any, array: Any, index: Any) -> Any:
+    """In place of a slice, whose reference count would cost as much as a field."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _pointer(context, builder, array, args[0], args[1], context.get_value_type(array.dtype))
+
+    return types.CPointer(array.dtype)(array, types.int64), code
+
+
+@intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = context.get_value_type(signature.return_type)
-        return builder.load(_pointer(context, builder, array, args[0], args[1], element), align=4)
+        return builder.load(_pointer(context, builder, array, args[0], args[1], element), align=2)
 
     return _vector_of(array)(array, types.int64), code
 
@@ -111,11 +127,13 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def widened(typing: Any, vector: Any) -> Any:
-    """The same lanes in float64."""
-    wide = Vector(types.float64, vector.count)
+    """The same lanes in float64 or int32."""
+    floating = isinstance(vector.dtype, types.Float)
+    wide = Vector(types.float64 if floating else types.int32, vector.count)
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return args[0] if vector == wide else builder.fpext(args[0], context.get_value_type(wide))
+        extend = builder.fpext if floating else builder.sext
+        return args[0] if vector == wide else extend(args[0], context.get_value_type(wide))
 
     return wide(vector), code
 
@@ -129,7 +147,7 @@ def total(typing: Any, vector: Any) -> Any:
         while count > 1:
             count //= 2
             low, high = (_pick(builder, value, value, range(first, first + count)) for first in (0, count))
-            value = builder.fadd(low, high)
+            value = _add(builder, vector, low, high)
         return builder.extract_element(value, _INT32(0))
 
     return vector.dtype(vector), code
@@ -148,17 +166,29 @@ def add_square(typing: Any, vector: Any, root: Any) -> Any:
 
 @intrinsic
 def add_where(typing: Any, bits: Any, index: Any, vector: Any, addend: Any) -> Any:
-    """The vector, plus the addend in the lanes whose bits are set. Lane 0 has bit number `index` of the array."""
+    """The vector, plus the addend in the lanes whose bits are set. Lane 0 has bit number `index`."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _pointer(context, builder, bits, args[0], builder.lshr(args[1], _INT64(3)), ir.IntType(vector.count))
-        mask = builder.load(pointer, align=1)
+        byte = builder.gep(args[0], [builder.lshr(args[1], _INT64(3))])
+        mask = builder.load(builder.bitcast(byte, ir.IntType(vector.count).as_pointer()), align=1)
+        sums, terms = args[2:]
         if HAS_MASK_REGISTERS:
             flags = builder.bitcast(mask, ir.VectorType(ir.IntType(1), vector.count))
-            return builder.select(flags, builder.fadd(args[2], args[3]), args[2])
-        return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), args[3], args[2])
+            return builder.select(flags, _add(builder, vector, sums, terms), sums)
+        if vector.dtype == types.int16:
+            return builder.add(sums, builder.select(_are_set(context, builder, byte, vector), terms, terms.type(None)))
+        return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), terms, sums)
 
     return vector(bits, types.int64, vector, vector), code
+
+
+def _are_set(context: Any, builder: Any, byte: Any, vector: Vector) -> Any:
+    """Each lane gets a copy of its 16 bits, and tests its own."""
+    piece, words = Vector(types.int16, 16), builder.bitcast(byte, ir.IntType(16).as_pointer())
+    own = context.get_value_type(piece)([1 << bit for bit in range(16)])
+    loaded = (builder.load(builder.gep(words, [_INT32(k)]), align=1) for k in range(vector.count // 16))
+    copies = (_broadcast(context, builder, word, types.int16, piece) for word in loaded)
+    return _joined(builder, [builder.icmp_unsigned("==", builder.and_(copy, own), own) for copy in copies])
 
 
 def _zeros_and_ones(context: Any, builder: Any, mask: Any, vector: Vector) -> Any:
@@ -171,17 +201,14 @@ def _zeros_and_ones(context: Any, builder: Any, mask: Any, vector: Vector) -> An
         cgutils.global_constant(builder.module, name, ir.ArrayType(piece, len(rows))(rows)).align = 32
     table, wide = builder.module.globals[name], builder.zext(mask, _INT64)
     places = [builder.and_(builder.lshr(wide, _INT64(k)), _INT64(2**width - 1)) for k in range(0, vector.count, width)]
-    pieces = [builder.load(builder.gep(table, [_INT32(0), place])) for place in places]
+    return _joined(builder, [builder.load(builder.gep(table, [_INT32(0), place])) for place in places])
+
+
+def _joined(builder: Any, pieces: list[Any]) -> Any:
     while len(pieces) > 1:
         pairs = zip(pieces[::2], pieces[1::2], strict=True)
         pieces = [_pick(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
     return pieces[0]
-
-
-@intrinsic
-def counters(typing: Any) -> Any:
-    """The integers 0, 1, … in COUNTERS lanes."""
-    return Vector(types.int64, COUNTERS)(), lambda *_: ir.VectorType(_INT64, COUNTERS)(list(range(COUNTERS)))
 
 
 @intrinsic
