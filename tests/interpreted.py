@@ -98,7 +98,7 @@ def as_if_on_cuda(monkeypatch):
 
 @pytest.mark.usefixtures("as_if_on_cuda")
 def test_a_kernel_that_differs_from_torch_is_not_used(monkeypatch):
-    monkeypatch.setattr(gpu, "tie_of", lambda dtype: 9.0)
+    monkeypatch.setattr(gpu, "limits_of_Q", lambda dtype: (0.0, 0.0))
     with pytest.raises(ValueError, match="does not give the torch engine's numbers"):
         pblab.simulate("hebb", PROBLEM, [0.1], engine="fused")
     with pytest.warns(RuntimeWarning, match="Falling back"):

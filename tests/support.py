@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pblab
-from pblab._engines.base import Batch
+from pblab._engines.batch import Batch
 from pblab._plugin.learner import Learner
 
 ROOT = Path(__file__).parent.parent

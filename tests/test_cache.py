@@ -11,7 +11,7 @@ from pblab._engines import cache
 COUNT_COMPILATIONS = """
 import numba.core.event, pblab
 from pblab._plugin.contract import Checked
-from pblab._engines.native import native_rule
+from pblab._engines.native_rule import native_rule
 with numba.core.event.install_recorder("numba:run_pass") as recorder:
     native_rule(Checked(pblab.load_rule("margin")))
 print("compiled" if recorder.buffer else "loaded")

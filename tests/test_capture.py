@@ -7,7 +7,7 @@ from expressions import AWKWARD, random_rule
 from support import SMALL
 
 import pblab
-from pblab._engines.native import native_rule
+from pblab._engines.native_rule import native_rule
 from pblab._plugin.contract import Checked
 from pblab._plugin.loading import as_rule
 from pblab._plugin.program import OPERATORS

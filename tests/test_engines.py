@@ -23,6 +23,7 @@ from support import (
 
 import pblab
 from pblab import Problem, Start, simulate
+from pblab._engines import native
 from pblab._engines.choice import build_engine
 
 AWKWARD = Problem(N=77, bias=-0.3, lambda2=0.4, noise=0.1)
@@ -127,6 +128,29 @@ def test_a_teachers_tie_is_labelled_plus_one_whatever_the_rounding(dtype):
     assert all(pblab.examples(problem, 1, run=run)[1] == 1 for run in range(20))
     for engine in ("torch", "fused"):
         np.testing.assert_allclose(simulate("hebb", problem, [1], runs=20, engine=engine, dtype=dtype).S, 20, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("N", [1100, 5001])
+def test_a_teacher_along_the_bias_votes_by_majority(N, dtype):
+    problem = Problem(N=N, bias=0.01, lambda2=0.01 * N**0.5)
+    inputs, labels = pblab.examples(problem, 1000)
+    assert (np.abs(inputs.sum(1)) == N % 2).sum() > 10
+    np.testing.assert_array_equal(labels, np.where(inputs.sum(1) >= 0, 1, -1))
+    for engine in ("torch", "fused"):
+        curves = simulate("hebb", problem, [1000 / N], start=Start(Q=0), engine=engine, dtype=dtype)
+        np.testing.assert_allclose(curves.student[0] * N, labels @ inputs, atol=0.01)
+
+
+@pytest.mark.parametrize("engine", ["fused", "reduced"])
+def test_a_batch_too_large_for_one_slice_is_not_stepped_example_by_example(engine, monkeypatch):
+    sizes, advance = [], native.Native.advance
+    expected = simulate("perceptron", SMALL, [10], runs=3, engine=engine)
+    monkeypatch.setattr(native, "_SHARE_WORK", 1)
+    monkeypatch.setattr(native.Native, "slice_seconds", 1e-9)
+    monkeypatch.setattr(native.Native, "advance", lambda *call: sizes.append(call[2][-1] - call[1]) or advance(*call))
+    assert_identical(simulate("perceptron", SMALL, [10], runs=3, engine=engine), expected)
+    assert sizes == [64] * 7 + [62]
 
 
 @given(

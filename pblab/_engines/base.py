@@ -1,7 +1,6 @@
-"""What every engine is given, and what it must do."""
+"""What every engine must do."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,25 +8,16 @@ import torch
 from numpy.typing import NDArray
 
 from pblab._core.values import Floats, Integers
-from pblab._engines.stream import Stream
-from pblab._engines.weights import teacher_overlaps, teachers_and_students
 from pblab._plugin.contract import Checked
-from pblab._plugin.learner import Learner
 from pblab._plugin.program import Program
 
-Weights = NDArray[np.floating[Any]]
-
 ALIVE = -1
+# Each call of `advance` costs every run about ten examples' time. However large the batch, that must stay a small part.
+FEWEST_EXAMPLES = 64
 
 
 class Unavailable(ValueError):
     """This engine cannot run this rule here. The message completes "fused cannot run the rule: …"."""
-
-
-def limits_of_Q(dtype: torch.dtype) -> tuple[float, float]:
-    """Outside these a run has underflowed or diverged. Inside, Q and its terms keep all their digits."""
-    info = torch.finfo(dtype)
-    return info.tiny / info.eps, info.max * info.eps
 
 
 def computes_in(dtype: torch.dtype, device: torch.device) -> bool:
@@ -38,9 +28,9 @@ def computes_in(dtype: torch.dtype, device: torch.device) -> bool:
     return True
 
 
-def tie_of(dtype: torch.dtype) -> float:
-    """A teacher's field this near 0 is 0 but for rounding, as for ξ = (1, …, 1) at λ₂ = 0. Its label is +1."""
-    return 16 * torch.finfo(dtype).eps
+def work_per_example(engine: str, N: int) -> int:
+    """Roughly what a compiled engine spends on one run's example, in units of one weight."""
+    return 300 if engine == "reduced" else max(N, 200)
 
 
 def program_of(rule: Checked) -> Program:
@@ -57,45 +47,6 @@ def require_same(rule: Checked, inputs: dict[str, Floats], compiled: Floats) -> 
         raise Unavailable(f"the compiled {rule.title} does not give the same values as its module")
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Some runs of one learner."""
-
-    learner: Learner
-    seed: int
-    runs: range
-    device: torch.device
-    threaded: bool = True  # False where the caller is itself one of many workers
-
-    @property
-    def indices(self) -> Integers:
-        return np.arange(self.runs.start, self.runs.stop, self.runs.step)
-
-    @property
-    def stream(self) -> Stream:
-        return Stream.of(self.learner.problem, self.seed)
-
-    @property
-    def real(self) -> type[np.floating[Any]]:
-        return np.float32 if self.learner.rule.dtype == torch.float32 else np.float64
-
-    def lambda2(self) -> Floats:
-        return teacher_overlaps(self.learner.problem, self.seed, self.indices)
-
-    def weights(self, multiple: int = 1) -> tuple[Weights, Weights]:
-        """Teachers and first students, on cache lines, with zeros to fill each row up to a multiple."""
-        problem, start = self.learner.problem, self.learner.start
-        shape = (2, len(self.runs), -(-problem.N // multiple) * multiple)
-        memory = np.zeros(np.prod(shape) + 16, self.real)
-        skip = -memory.ctypes.data % 64 // memory.itemsize
-        teachers, students = memory[skip : skip + np.prod(shape)].reshape(shape)
-        indices, size = self.indices, max(1, 2**15 // problem.N)
-        for row in range(0, len(indices), size):
-            block = np.s_[row : row + size, : problem.N]
-            teachers[block], students[block] = teachers_and_students(problem, start, self.seed, indices[block[0]])
-        return teachers, students
-
-
 class Engine(ABC):
     """Advances a batch. Its whole state is what `state` returns, so a run can stop anywhere.
 
@@ -103,7 +54,7 @@ class Engine(ABC):
     """
 
     name: str
-    shortest_slice = 1  # examples that are worth a call of `advance`, and take well under `slice_seconds`
+    shortest_slice = 1  # the examples that are worth a call of `advance`
     slice_seconds = 0.2  # how long a call of `advance` should take: Ctrl-C waits for it
 
     @abstractmethod

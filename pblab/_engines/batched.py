@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from pblab._core.values import Floats, Integers
-from pblab._engines.base import ALIVE, Batch, Engine, computes_in, limits_of_Q
+from pblab._engines.base import ALIVE, Engine, computes_in
+from pblab._engines.batch import Batch, limits_of_Q, tie_of
 from pblab._engines.draws import draw, labels
+from pblab._plugin.rule import SHAPE_INPUTS
 
 
 class OnDevice(Engine):
@@ -20,7 +22,7 @@ class OnDevice(Engine):
         self.problem, self.eta, self.device = batch.learner.problem, batch.learner.eta, batch.device
         self.teacher, self.student = map(self.to_device, batch.weights())
         self.runs, self.lambda2 = self.to_device(batch.indices), self.to_device(batch.lambda2().astype(batch.real))
-        self.failed_at = torch.full_like(self.runs, ALIVE)
+        self.failed_at, self.tie = torch.full_like(self.runs, ALIVE), tie_of(self.problem, batch.learner.rule.dtype)
 
     def to_device(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -44,7 +46,7 @@ class Batched(OnDevice):
         self.stream, self.rule = batch.stream, batch.learner.rule.on_device(batch.device)
         self.widest = torch.float64 if computes_in(torch.float64, self.device) else torch.float32
         self.shortest, self.longest = (limit**0.5 for limit in limits_of_Q(self.rule.dtype))
-        self.reads_shape = not {"omega", "theta", "lambda1"}.isdisjoint(self.rule.inputs)
+        self.reads_shape = not set(SHAPE_INPUTS).isdisjoint(self.rule.inputs)
 
     def advance(self, first: int, stops: Integers) -> Floats:
         return self.walk(first, stops).cpu().double().numpy()
@@ -76,7 +78,8 @@ class Batched(OnDevice):
 
     def learn(self, inputs: Tensor, noise: Tensor, t: Tensor, rate: Tensor) -> Tensor:
         """J ← J + (η/N) ξ T F[J, u, T]. Returns which runs could still take the step."""
-        J, u, T = vector_norm(self.student, dim=1), vecdot(self.student, inputs), labels(self.teacher, inputs, noise)
+        J, u = vector_norm(self.student, dim=1), vecdot(self.student, inputs)
+        T = labels(self.teacher, inputs, noise, self.tie)
         F = self.rule({"J": J, "u": u, "T": T, "t": t, "lambda2": self.lambda2, **self.shape()})
         sound = self.is_sound(J)
         self.student.addcmul_(inputs, torch.where(sound, rate * T * F, 0).unsqueeze(1))

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from pblab._core.values import one_of, warn
-from pblab._engines.base import Batch, Engine, Unavailable, computes_in, program_of
+from pblab._engines.base import Engine, Unavailable, computes_in, program_of
+from pblab._engines.batch import Batch
 from pblab._engines.batched import Batched
 from pblab._engines.fused import Fused
 from pblab._engines.reduced import Reduced

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from pblab._engines.base import tie_of
 from pblab._engines.stream import BLOCK_BITS, WORD, Stream, flipped, words
 
 
@@ -28,6 +27,6 @@ def draw(stream: Stream, N: int, runs: Tensor, examples: Tensor) -> tuple[Tensor
     return inputs.view(len(examples), len(runs), -1)[..., :N], noise
 
 
-def labels(teacher: Tensor, inputs: Tensor, noise: Tensor) -> Tensor:
+def labels(teacher: Tensor, inputs: Tensor, noise: Tensor, tie: float) -> Tensor:
     """sgn(B·ξ), with sgn 0 = +1, times the noise."""
-    return torch.where(vecdot(teacher, inputs) >= -tie_of(inputs.dtype), noise, -noise)
+    return torch.where(vecdot(teacher, inputs) >= -tie, noise, -noise)

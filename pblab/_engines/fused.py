@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._core.values import Floats, Integers
-from pblab._engines.base import ALIVE, Batch, Weights
-from pblab._engines.native import Native, Settings, inlined, is_sound, modulation, offer_shape
+from pblab._engines.base import ALIVE
+from pblab._engines.batch import Batch, Weights
+from pblab._engines.loops import Settings, inlined, is_sound, modulation, offer_shape
+from pblab._engines.native import Native
 from pblab._engines.packed import Bits, draw, input_on, masked_lanes, masked_sum, page_for
 from pblab._engines.sketch import label, sketch_of
 from pblab._engines.stream import Stream

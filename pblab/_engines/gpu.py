@@ -15,13 +15,14 @@ import triton
 from pblab._core.problem import Start
 from pblab._core.values import Floats, Integers
 from pblab._engines import gpu_kernel
-from pblab._engines.base import Batch, Unavailable, limits_of_Q, program_of, require_same, tie_of
+from pblab._engines.base import FEWEST_EXAMPLES, Unavailable, program_of, require_same
+from pblab._engines.batch import Batch, limits_of_Q
 from pblab._engines.batched import Batched, OnDevice
 from pblab._engines.cache import digest
 from pblab._plugin import probes
 from pblab._plugin.contract import Checked
 from pblab._plugin.program import Program
-from pblab._plugin.rule import INPUTS
+from pblab._plugin.rule import INPUTS, SHAPE_INPUTS
 
 _TILE_BYTES = 32768  # of the student; with the teacher that is 64 registers for each of 256 threads
 _PLAIN_ARITHMETIC = {"enable_fp_fusion": False}  # a fused multiply-add would round a rule otherwise than torch
@@ -74,6 +75,7 @@ def rule_values(rule: Checked, inputs: dict[str, Floats], device: torch.device) 
 
 class FusedOnGPU(OnDevice):
     name = "fused"
+    shortest_slice = FEWEST_EXAMPLES
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
@@ -84,12 +86,12 @@ class FusedOnGPU(OnDevice):
             "rule": jitted(rule_source(program, rule.dtype)),
             "WORDS": tile // 32,
             "ONE_TILE": tile >= N,
-            "READS_SHAPE": any(map(program.reads, ("omega", "theta", "lambda1"))),
+            "READS_SHAPE": program.reads(*SHAPE_INPUTS),
         }
         self.launch = {"num_warps": max(1, tile * itemsize // 4096), **_PLAIN_ARITHMETIC}
         keys = [low | high << 32 for low, high in (stream.inputs_key, stream.noise_key)]
         integers = np.array([N, *keys, stream.threshold, stream.digits, stream.flip_below], np.uint64).view(np.int64)
-        reals = np.array([self.problem.bias, *limits_of_Q(rule.dtype), tie_of(rule.dtype)])
+        reals = np.array([self.problem.bias, *limits_of_Q(rule.dtype), self.tie])
         self._settings = (self.to_device(integers), self.to_device(reals), _constants(rule, self.device))
 
     def arguments(self, first: int, stops: Integers) -> tuple[Any, ...]:
@@ -127,7 +129,7 @@ def proven(batch: Batch) -> FusedOnGPU:
 def _run_beside_torch(batch: Batch) -> None:
     # From Q = 0 rounding decides ties, and two sound engines part ways.
     learner = batch.learner if batch.learner.start.Q else dataclasses.replace(batch.learner, start=Start())
-    trial = dataclasses.replace(batch, learner=learner, runs=batch.runs[:2])
+    trial = dataclasses.replace(batch, learner=learner, runs=batch.runs[:2], blank=False)
     results = []
     for engine in (FusedOnGPU(trial), Batched(trial)):
         records = engine.advance(0, np.array([_TRIAL_EXAMPLES]))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from pblab._core.values import Floats
-from pblab._engines.native import inlined
+from pblab._engines.loops import inlined
 
 TAIL_BITS = 41  # and one for the sign: three numbers fit in a block of 128, and reach 7.2 standard deviations
 _PIECE_BITS, _DEGREE = 4, 5

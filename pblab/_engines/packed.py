@@ -7,8 +7,8 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from pblab._core.values import Integers
-from pblab._engines.base import Weights
-from pblab._engines.native import inlined
+from pblab._engines.batch import Weights
+from pblab._engines.loops import inlined
 from pblab._engines.stream import BLOCK_BITS, Stream, words
 from pblab._engines.vectors import add_where, any_set, filled, lanes, load, pointer_to, store_pairs, total
 

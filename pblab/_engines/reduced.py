@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from pblab._core.problem import bias_direction, bias_length, start_in_frame
 from pblab._core.values import Floats, Integers
-from pblab._engines.base import ALIVE, Batch
-from pblab._engines.native import Native, Settings, is_sound, modulation, offer_shape
+from pblab._engines.base import ALIVE
+from pblab._engines.batch import Batch
+from pblab._engines.loops import Settings, is_sound, modulation, offer_shape
+from pblab._engines.native import Native
 from pblab._engines.normal import normal, quantile_table
 from pblab._engines.stream import Stream, flipped, words
 

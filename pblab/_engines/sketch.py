@@ -11,8 +11,8 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from pblab._core.values import Floats
-from pblab._engines.base import Weights
-from pblab._engines.native import inlined
+from pblab._engines.batch import Weights
+from pblab._engines.loops import inlined
 from pblab._engines.packed import Page, input_on, masked_lanes, masked_sum
 from pblab._engines.stream import Stream, flipped
 from pblab._engines.vectors import lanes, total, widened

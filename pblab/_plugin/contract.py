@@ -1,6 +1,7 @@
 """The door: a rule or a schedule is copied, checked once and captured here, and trusted afterwards."""
 
 import copy
+import functools
 import hashlib
 import inspect
 from collections.abc import Mapping
@@ -78,6 +79,7 @@ class Checked:
             raise RuleError(f"{self.title} cannot run on {device}: {describe_exception(error)} Use the CPU.") from error
         return moved
 
+    @functools.cached_property
     def fingerprint(self) -> dict[str, Any]:
         """What a stored run remembers, to notice an edit."""
         text = self.program and repr(([tuple(step) for step in self.program.steps], self.program.result))

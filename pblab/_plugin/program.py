@@ -64,8 +64,9 @@ class Program:
     constants: tuple[float, ...]
     result: str
 
-    def reads(self, name: str) -> bool:
-        return name == self.result or any(name in step.operands for step in self.steps)
+    def reads(self, *names: str) -> bool:
+        """Whether it reads any of these."""
+        return self.result in names or any(operand in names for step in self.steps for operand in step.operands)
 
     def lines(self, target: str) -> list[str]:
         """One assignment for each step."""

@@ -12,7 +12,8 @@ import torch
 from pblab._core.values import suggestion
 
 POSITIONAL_INPUTS = ("J", "u", "T")
-KEYWORD_INPUTS = ("t", "omega", "theta", "lambda1", "lambda2")
+SHAPE_INPUTS = ("omega", "theta", "lambda1")  # these cost a pass over the weights
+KEYWORD_INPUTS = ("t", *SHAPE_INPUTS, "lambda2")
 INPUTS = POSITIONAL_INPUTS + KEYWORD_INPUTS
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pblab._engines.base import Unavailable, program_of
-from pblab._engines.native import native_rule, rule_source
+from pblab._engines.native_rule import native_rule, rule_source
 from pblab._plugin.contract import Checked
 from pblab._plugin.loading import RuleLike, as_rule
 from pblab._plugin.rule import name_of

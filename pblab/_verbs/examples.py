@@ -5,6 +5,7 @@ import torch
 
 from pblab._core.problem import Problem, Start, require_types
 from pblab._core.values import Floats, require_memory, whole
+from pblab._engines.batch import tie_of
 from pblab._engines.draws import draw, labels
 from pblab._engines.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED, Stream
 from pblab._engines.weights import teachers_and_students
@@ -28,5 +29,5 @@ def examples(problem: Problem, count: int, *, seed: int = 0, run: int = 0, first
         numbers = torch.arange(first + row, first + min(row + size, count), device="cpu")
         signs, noise = draw(stream, problem.N, torch.tensor([run], device="cpu"), numbers)
         inputs[row : row + size] = signs[:, 0].numpy()
-        outputs[row : row + size] = labels(teacher, signs.double(), noise)[:, 0].numpy()
+        outputs[row : row + size] = labels(teacher, signs.double(), noise, tie_of(problem, torch.float64))[:, 0].numpy()
     return inputs, outputs

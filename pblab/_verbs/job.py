@@ -14,7 +14,7 @@ from pblab._core import __version__
 from pblab._core.problem import Problem, Start, start_in_frame
 from pblab._core.times import example_counts
 from pblab._core.values import Integers, require_memory, whole
-from pblab._engines.base import Batch, limits_of_Q
+from pblab._engines.batch import Batch, limits_of_Q
 from pblab._engines.choice import device_from, dtype_from, engine_for
 from pblab._engines.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED
 from pblab._plugin.contract import Checked

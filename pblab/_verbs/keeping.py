@@ -27,7 +27,7 @@ _CHECKPOINT_SECONDS = (1.0, 9.0)  # between these, saving takes a fiftieth of th
 
 def identity(learner: Learner) -> dict[str, Any]:
     schedule = learner.eta.function
-    return {"rule": learner.rule.fingerprint(), "eta": schedule and schedule.fingerprint()}
+    return {"rule": learner.rule.fingerprint, "eta": schedule and schedule.fingerprint}
 
 
 def settings_to_keep(job: Job) -> dict[str, Any]:

@@ -16,12 +16,13 @@ import cloudpickle
 import numpy as np
 
 from pblab._core.values import Floats, Integers
-from pblab._engines.base import Batch, Engine
+from pblab._engines.base import FEWEST_EXAMPLES, Engine, work_per_example
+from pblab._engines.batch import Batch
 from pblab._engines.choice import build_engine
 from pblab._output.files import Arrays
 from pblab._verbs.job import Job
 
-_PART_WORK = 1e9  # weights × examples: about a second, below which a task is mostly overhead
+_PART_WORK = 1e9  # weights × examples: a fraction of a second, below which a task is mostly overhead
 _one_at_a_time = threading.Lock()
 
 
@@ -69,7 +70,7 @@ def _begin(name: str, batch: Batch) -> tuple[str, Arrays]:
 
 
 def _advance(name: str, batch: Batch, state: Arrays, first: int, stops: Integers) -> tuple[Floats, Arrays]:
-    engine = build_engine(name, batch)
+    engine = build_engine(name, dataclasses.replace(batch, blank=True))
     engine.restore(state)
     return engine.advance(first, stops), {key: array for key, array in engine.state().items() if key != "teacher"}
 
@@ -81,7 +82,7 @@ class Remote(Engine):
 
     def __init__(self, job: Job, workers: Workers) -> None:
         batch, self._workers = job.batch, workers
-        cost = 100 if job.engine == "reduced" else max(batch.learner.problem.N, 200)
+        cost = work_per_example(job.engine, batch.learner.problem.N)
         size = math.ceil(_PART_WORK / (cost * max(int(job.counts[-1]), 1)))
         if batch.device.type != "cpu":
             size = len(batch.runs)
@@ -94,9 +95,8 @@ class Remote(Engine):
         names, states = zip(*workers.map(_begin, [(job.engine, part) for part in self._parts]), strict=True)
         self.name = "torch" if "torch" in names else names[0]
         self._state = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
-        self.shortest_slice = max(
-            1, int(_PART_WORK / (cost * min(size, len(batch.runs)) * (30 if self.name == "torch" else 1)))
-        )
+        part_cost = cost * min(size, len(batch.runs)) * (30 if self.name == "torch" else 1)
+        self.shortest_slice = max(FEWEST_EXAMPLES, int(_PART_WORK / part_cost))
 
     def advance(self, first: int, stops: Integers) -> Floats:
         states = [{key: array[rows] for key, array in self._state.items()} for rows in self._rows]

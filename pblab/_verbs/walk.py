@@ -35,7 +35,7 @@ class Walk:
         }
         self.marks, self.recorded, self.position = np.unique(job.counts), 0, 0
         self._learner, self._lambda2 = job.batch.learner, job.batch.lambda2()
-        self._N, self._runs = self._learner.problem.N, job.batch.runs
+        self._N, self._bias, self._runs = self._learner.problem.N, self._learner.problem.bias, job.batch.runs
         self._table = np.empty((len(QUANTITIES), len(self._runs), self.marks.size))
         self._slice = min(self.engine.shortest_slice, _MAX_SLICE)
 
@@ -69,12 +69,11 @@ class Walk:
         records, failed_at = self.engine.advance(self.position, stops), self.engine.failures()
         self._note_failures(failed_at, records[0, :, -1])
         records[:, (failed_at[:, None] != ALIVE) & (failed_at[:, None] <= stops)] = np.nan
-        values = quantities(self._learner.problem.bias, self._lambda2[:, None], *records)
-        for row, name in zip(self._table, QUANTITIES, strict=True):
-            row[:, self.recorded : reached] = values[name][:, : reached - self.recorded]
+        values = quantities(self._bias, self._lambda2[:, None], *records[..., : reached - self.recorded])
+        self._table[..., self.recorded : reached] = [values[name] for name in QUANTITIES]
         self.recorded, self.position = reached, last
         if self.meta["dtype"] == "float32" and self.engine.name != "reduced":
-            self._note_precision({name: column[:, -1] for name, column in values.items()})
+            self._note_precision(quantities(self._bias, self._lambda2, *records[..., -1]))
         growth = min(self.engine.slice_seconds / (time.perf_counter() - began), 8)
         self._slice = min(max(round(self._slice * growth), self.engine.shortest_slice), _MAX_SLICE)
 

@@ -1,0 +1,70 @@
+"""What every engine is given."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pblab._core.problem import Problem, bias_direction
+from pblab._core.values import Floats, Integers
+from pblab._engines.stream import Stream
+from pblab._engines.weights import teacher_overlaps, teachers_and_students
+from pblab._plugin.learner import Learner
+
+Weights = NDArray[np.floating[Any]]
+
+
+def limits_of_Q(dtype: torch.dtype) -> tuple[float, float]:
+    """Outside these a run has underflowed or diverged. Inside, Q and its terms keep all their digits."""
+    info = torch.finfo(dtype)
+    return info.tiny / info.eps, info.max * info.eps
+
+
+def tie_of(problem: Problem, dtype: torch.dtype) -> float:
+    """A teacher's field this near 0 is 0 but for rounding, as for ξ = (1, …, 1) at λ₂ = 0. Its label is +1."""
+    if bias_direction(problem, problem.lambda2 or 0.0)[1] < 1e-6:
+        return 0.5 / math.sqrt(problem.N)  # equal weights round badly, but their fields are multiples of N^−½
+    return 16 * torch.finfo(dtype).eps
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some runs of one learner."""
+
+    learner: Learner
+    seed: int
+    runs: range
+    device: torch.device
+    threaded: bool = True  # False where the caller is itself one of many workers
+    blank: bool = False  # True where `restore` will supply the weights
+
+    @property
+    def indices(self) -> Integers:
+        return np.arange(self.runs.start, self.runs.stop, self.runs.step)
+
+    @property
+    def stream(self) -> Stream:
+        return Stream.of(self.learner.problem, self.seed)
+
+    @property
+    def real(self) -> type[np.floating[Any]]:
+        return np.float32 if self.learner.rule.dtype == torch.float32 else np.float64
+
+    def lambda2(self) -> Floats:
+        return teacher_overlaps(self.learner.problem, self.seed, self.indices)
+
+    def weights(self, multiple: int = 1) -> tuple[Weights, Weights]:
+        """Teachers and first students, on cache lines, with zeros to fill each row up to a multiple."""
+        problem, start = self.learner.problem, self.learner.start
+        shape = (2, len(self.runs), -(-problem.N // multiple) * multiple)
+        memory = np.zeros(np.prod(shape) + 16, self.real)
+        skip = -memory.ctypes.data % 64 // memory.itemsize
+        teachers, students = memory[skip : skip + np.prod(shape)].reshape(shape)
+        indices, size = self.indices, max(1, 2**15 // problem.N)
+        for row in range(0, 0 if self.blank else len(indices), size):
+            block = np.s_[row : row + size, : problem.N]
+            teachers[block], students[block] = teachers_and_students(problem, start, self.seed, indices[block[0]])
+        return teachers, students
