@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from pblab._verbs.check import check_rule
     from pblab._verbs.compare import Agreement, compare
     from pblab._verbs.examples import examples
+    from pblab._verbs.rows import Sweep
     from pblab._verbs.simulate import simulate
-    from pblab._verbs.sweep import Sweep, sweep
+    from pblab._verbs.sweep import sweep
     from pblab._verbs.tune import tune
 
 __all__ = [
@@ -49,7 +50,7 @@ _HOMES = {
     "Problem": "_core.problem",
     "Rule": "_plugin.rule",
     "Start": "_core.problem",
-    "Sweep": "_verbs.sweep",
+    "Sweep": "_verbs.rows",
     "check_rule": "_verbs.check",
     "compare": "_verbs.compare",
     "examples": "_verbs.examples",

@@ -79,7 +79,7 @@ def new(name: str) -> None:
 @set_option
 @click.option("--source", is_flag=True, help="Print the generated code.")
 def check(rules: tuple[str, ...], assignments: tuple[str, ...], source: bool) -> None:
-    """Test that rules keep the contract, and say which engine each gets."""
+    """Test rules, and say which engine each gets."""
     from pblab._verbs.check import check_rule
 
     for rule in load_rules(rules, assignments):

@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 @model_options()
 @simulation_options
 def run(**options: Any) -> int:
-    """Simulate rules on the same examples, and compare each with its theory.
+    """Simulate rules, and compare each with its theory.
 
-    RULE is a name (see `pblab rules`), file.py or file.py:Class. The same command with the same --out carries on.
+    RULE is a name (see `pblab rules`), file.py or file.py:Class. All learn from the same examples.
+    The same command with the same --out carries on.
     """
     from pblab._core.values import require_memory
     from pblab._plugin.learner import problem_and_start
+    from pblab._verbs.driving import run_together
     from pblab._verbs.job import Job
-    from pblab._verbs.simulate import run_together
     from pblab._verbs.walk import concerns
 
     problem, start = problem_and_start(options)

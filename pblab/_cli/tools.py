@@ -44,7 +44,10 @@ def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: 
 @click.argument("folder", default="runs", metavar="[DIR]")
 @click.option("--port", type=click.IntRange(0, 65535), help="By default the first free one from 6006.")
 def board(folder: str, port: int | None) -> None:
-    """Serve the runs under DIR, by default runs/, in TensorBoard on localhost."""
+    """Show runs in TensorBoard.
+
+    It serves those under DIR, by default runs/, on localhost.
+    """
     path = Path(folder).expanduser()
     if not path.is_dir():
         raise ValueError(f"There is no folder {path}. Start a run first, or give the folder that holds one.")

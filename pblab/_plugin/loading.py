@@ -1,13 +1,10 @@
 """Finding a rule by its name or path."""
 
-import hashlib
 import importlib.metadata
 import importlib.util
 import inspect
 import itertools
-import linecache
 import os
-import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,16 +14,14 @@ from typing import Any
 from pblab._core.values import suggestion
 from pblab._plugin.calling import describe_exception
 from pblab._plugin.rule import (
-    POSITIONAL_INPUTS,
     FunctionRule,
     MissingParameter,
     Rule,
     RuleError,
-    build,
     name_of,
     parameters_of,
-    with_parameters,
 )
+from pblab._plugin.sources import built, from_file, only_rule, plugin_files
 
 RuleLike = Rule | Callable[..., Any] | str | os.PathLike[str]
 
@@ -44,14 +39,14 @@ class Origin:
 
     def load(self, **parameters: Any) -> Rule:
         if self.kind == "local":
-            return _from_file(Path(self.place), None, parameters)
+            return from_file(Path(self.place), None, parameters)
         try:
             found = importlib.metadata.EntryPoint(self.name, self.place, "pblab.rules").load()
         except Exception as error:
             raise RuleError(f"The plugin {self.place} cannot be imported: {describe_exception(error)}") from error
         if isinstance(found, types.ModuleType):
-            found = _only_rule(found, self.place)
-        rule = _build(found, parameters, self.name)
+            found = only_rule(found, self.place)
+        rule = built(found, parameters, self.name)
         rule._name = self.name
         return rule
 
@@ -61,8 +56,8 @@ def origins() -> list[Origin]:
     package = importlib.util.find_spec("pblab.rules")
     assert package and package.origin
     shipped, local = Path(package.origin).parent.resolve(), Path("rules")
-    found = [Origin(path.stem, "shipped", f"pblab.rules.{path.stem}") for path in _plugin_files(shipped)]
-    own = [path for path in _plugin_files(local) if not _same_text(path, shipped / path.name)]  # as in a checkout
+    found = [Origin(path.stem, "shipped", f"pblab.rules.{path.stem}") for path in plugin_files(shipped)]
+    own = [path for path in plugin_files(local) if not _same_text(path, shipped / path.name)]  # as in a checkout
     found += [Origin(path.stem, "local", str(path)) for path in own]
     entries = importlib.metadata.entry_points(group="pblab.rules")
     return found + [Origin(entry.name, "installed", entry.value) for entry in entries]
@@ -75,10 +70,6 @@ def _same_text(first: Path, second: Path) -> bool:
         return False
 
 
-def _plugin_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.py") if not path.name.startswith(("_", ".")))
-
-
 def load_rule(name_or_path: str | os.PathLike[str], /, **parameters: Any) -> Rule:
     """The rule of this name, or in this `file.py` or `file.py:Class`, with the given parameters.
 
@@ -88,9 +79,9 @@ def load_rule(name_or_path: str | os.PathLike[str], /, **parameters: Any) -> Rul
     text = os.fspath(name_or_path)
     file, colon, member = text.rpartition(":")
     if colon and file.lower().endswith(".py"):
-        return _from_file(Path(file).expanduser(), member, parameters)
+        return from_file(Path(file).expanduser(), member, parameters)
     if text.lower().endswith(".py"):
-        return _from_file(Path(text).expanduser(), None, parameters)
+        return from_file(Path(text).expanduser(), None, parameters)
     known = origins()
     matches = [origin for origin in known if text.lower() in (origin.name.lower(), origin.place.lower())]
     if len(matches) > 1:
@@ -112,7 +103,7 @@ def as_rule(rule: RuleLike) -> Rule:
     if isinstance(rule, str | os.PathLike):
         return load_rule(rule)
     if inspect.isclass(rule):
-        return _build(rule, {}, rule.__name__)
+        return built(rule, {}, rule.__name__)
     if callable(rule):
         return FunctionRule(rule)
     raise RuleError(f"rule is {rule!r}, but must be a Rule, a function of (J, u, T), a name or a .py file.")
@@ -127,79 +118,12 @@ def variants(rules: Sequence[RuleLike], values: Mapping[str, Sequence[Any]]) -> 
             first = as_rule(rule)
         except MissingParameter as missing:
             given = {name: values[name][0] for name in missing.declared if name in values}
-            first = load_rule(rule, **given) if isinstance(rule, str | os.PathLike) else _build(rule, given, str(rule))
+            first = load_rule(rule, **given) if isinstance(rule, str | os.PathLike) else built(rule, given, str(rule))
         declared |= parameters_of(first).keys()
         names = [name for name in values if name in parameters_of(first)]
         for choice in itertools.product(*(values[name] for name in names)):
-            found.append(_build(first, dict(zip(names, choice, strict=True)), name_of(first)))
+            found.append(built(first, dict(zip(names, choice, strict=True)), name_of(first)))
     for name in values.keys() - declared:
         has = f"They have {', '.join(sorted(declared))}." if declared else "They have none."
         raise RuleError(f"None of these rules has the parameter {name!r}. {has}{suggestion(name, declared)}")
     return found
-
-
-def _from_file(path: Path, member: str | None, parameters: dict[str, Any]) -> Rule:
-    try:
-        text = importlib.util.decode_source(path.read_bytes())
-    except OSError as error:
-        siblings = [str(sibling) for sibling in _plugin_files(path.parent)]
-        raise RuleError(f"{path} cannot be read: {error.strerror}.{suggestion(str(path), siblings)}") from None
-    except (SyntaxError, UnicodeError):
-        raise RuleError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
-    module = _execute(text, path)
-    if member is not None and not callable(getattr(module, member, None)):
-        names = [candidate.__name__ for candidate in _rules_in(module)]
-        raise RuleError(f"{path} does not define {member!r}. Its rules are: {', '.join(names) or 'none'}.")
-    rule = _build(getattr(module, member) if member else _only_rule(module, str(path)), parameters, path.stem)
-    rule._name, rule._text = None if member else path.stem, text
-    return rule
-
-
-def _execute(text: str, path: Path) -> types.ModuleType:
-    """Runs the text itself, so that no stale bytecode can stand in for an edited file."""
-    module = types.ModuleType("pblab_plugin_" + hashlib.sha256(text.encode()).hexdigest()[:12])
-    module.__file__ = str(path.absolute())
-    linecache.checkcache(module.__file__)
-    sys.modules[module.__name__] = module  # dataclasses look their module up
-    sys.path.append(folder := str(path.absolute().parent))  # so that it can import its neighbours
-    try:
-        exec(compile(text, module.__file__, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise RuleError(f"{path} cannot be loaded: {describe_exception(error)}") from error
-    finally:
-        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(folder))
-        sys.modules.pop(module.__name__, None)  # so that its classes are pickled by value
-    return module
-
-
-def _rules_in(module: types.ModuleType) -> list[Any]:
-    """The module's own public Rule classes or, failing those, its functions of (J, u, T)."""
-    own = dict.fromkeys(
-        value
-        for name, value in vars(module).items()
-        if (inspect.isclass(value) or inspect.isfunction(value))
-        and value.__module__ == module.__name__
-        and not name.startswith("_")
-    )
-    classes = [value for value in own if inspect.isclass(value) and hasattr(value, "forward")]
-    functions = [value for value in own if inspect.isfunction(value)]
-    named = [value for value in functions if tuple(inspect.signature(value).parameters)[:3] == POSITIONAL_INPUTS]
-    return [value for value in classes if issubclass(value, Rule)] or named or classes or functions
-
-
-def _only_rule(module: types.ModuleType, place: str) -> Any:
-    found = _rules_in(module)
-    if not found:
-        raise RuleError(f"{place} defines no rule. Write a subclass of pblab.Rule, or a function of (J, u, T).")
-    if len(found) > 1:
-        raise RuleError(f"{place} defines several rules. Choose {' or '.join(f'{place}:{r.__name__}' for r in found)}.")
-    return found[0]
-
-
-def _build(found: Any, parameters: dict[str, Any], name: str) -> Rule:
-    try:
-        return with_parameters(found, parameters) if isinstance(found, Rule) else build(found, parameters, name)
-    except RuleError:
-        raise
-    except Exception as error:
-        raise RuleError(f"{name} cannot be built: {describe_exception(error)}") from error

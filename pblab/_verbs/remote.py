@@ -1,4 +1,4 @@
-"""Doing a simulation's heavy work on any `concurrent.futures` executor.
+"""An engine that has workers do the learning.
 
 A task is a pure function that brings its rule and its state along. So a worker needs no files, and a task that was
 lost with its worker gives the same numbers elsewhere.
@@ -6,13 +6,8 @@ lost with its worker gives the same numbers elsewhere.
 
 import dataclasses
 import math
-import threading
 import warnings
-from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, Executor, wait
-from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from pblab._core.values import Floats, Integers
@@ -21,50 +16,13 @@ from pblab._engines.batch import Batch
 from pblab._engines.choice import build_engine
 from pblab._output.files import Arrays
 from pblab._verbs.job import Job
+from pblab._verbs.workers import Workers, one_at_a_time
 
 _PART_WORK = 1e9  # weights × examples: a fraction of a second, below which a task is mostly overhead
-_one_at_a_time = threading.Lock()
-
-
-def _execute(payload: bytes) -> Any:
-    function, arguments = cloudpickle.loads(payload)
-    return function(*arguments)
-
-
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    """For matplotlib and scipy's integrators, which two threads of a worker may not use at once."""
-    with _one_at_a_time:
-        return function(*arguments)
-
-
-class Workers:
-    """`count` tasks can run at once. Those left waiting are withdrawn, unless the executor is to be killed anyway."""
-
-    def __init__(self, executor: Executor, count: int, withdraw: bool) -> None:
-        self._executor, self._withdraw = executor, withdraw
-        self.count, self.stopping = count, threading.Event()
-
-    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
-        # cloudpickle sends a class from a file or a notebook by value, which an executor's own pickler may not.
-        futures = [self._executor.submit(_execute, cloudpickle.dumps((function, call))) for call in calls]
-        try:
-            while not self.stopping.is_set():
-                done, waiting = wait(futures, 0.2, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                if not waiting:
-                    return [future.result() for future in futures]
-            raise CancelledError
-        finally:
-            for future in futures if self._withdraw else ():  # loky trips over a cancelled task when it is killed
-                future.cancel()
-
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self.map(_alone, [(function, *arguments)])[0]
 
 
 def _begin(name: str, batch: Batch) -> tuple[str, Arrays]:
-    with _one_at_a_time, warnings.catch_warnings(action="ignore"):  # the caller announces a fallback
+    with one_at_a_time, warnings.catch_warnings(action="ignore"):  # the caller announces a fallback
         engine = build_engine(name, batch)
     return engine.name, engine.state()
 

@@ -2,16 +2,12 @@
 
 import contextlib
 import os
-import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import loky
-import numpy as np
 import psutil
 import torch
 from numpy.typing import ArrayLike
@@ -19,52 +15,18 @@ from numpy.typing import ArrayLike
 from pblab._core.curves import Curves
 from pblab._core.problem import Start
 from pblab._core.values import warn, whole
-from pblab._output.files import load
 from pblab._output.folder import RunFolder
-from pblab._output.summary import Series, require_own_summary, series_of, summary_table, write_summary
+from pblab._output.summary import SUMMARY, Series, require_own_summary, series_of, write_summary
 from pblab._plugin.loading import RuleLike
 from pblab._plugin.schedule import EtaLike
-from pblab._verbs.compare import compare
+from pblab._verbs.driving import progress_bar
 from pblab._verbs.grid import cells
 from pblab._verbs.job import Job
 from pblab._verbs.keeping import Keeper, finished_run, settings_to_keep
-from pblab._verbs.remote import Remote, Workers
-from pblab._verbs.simulate import progress_bar
-from pblab._verbs.walk import Walk, concerns
-
-_RESULTS = ("t", "E_g", "E_g_sem", "E_g_theory", "agrees", "exponent", "status", "note")
-
-
-@dataclass(frozen=True, repr=False)
-class Sweep:
-    """The result of `sweep`. It prints as a table.
-
-    Attributes:
-        rows: One for each cell, as in `summary.csv`.
-        examples: The work of the whole grid.
-    """
-
-    out: Path
-    rows: list[dict[str, Any]]
-    examples: int
-
-    @property
-    def failed(self) -> list[dict[str, Any]]:
-        return [row for row in self.rows if row["status"] in ("failed", "diverged", "underflowed")]
-
-    def curves(self, index: int) -> Curves:
-        """Those of `rows[index]`."""
-        return load(self.out / self.rows[index]["folder"])
-
-    def to_pandas(self) -> Any:
-        try:
-            import pandas
-        except ImportError:
-            raise ImportError("to_pandas needs pandas: pip install pandas. The same table is in `rows`.") from None
-        return pandas.DataFrame(self.rows)
-
-    def __repr__(self) -> str:
-        return f"{summary_table(self.rows)}\n{len(self.rows):,} cells, {self.examples:.3g} examples in all."
+from pblab._verbs.remote import Remote
+from pblab._verbs.rows import Sweep, planned_rows, results_of
+from pblab._verbs.walk import Walk
+from pblab._verbs.workers import Workers
 
 
 def sweep(
@@ -114,30 +76,22 @@ def sweep(
     require_own_summary(folder.path)
     for name, job in jobs.items():
         RunFolder(folder.path / name).admit(settings_to_keep(job), overwrite, any_weights=job.engine == "auto")
-    rows = _planned_rows(jobs, unbiased_note=lambda2 is not None)
-    result = Sweep(
-        folder.path, list(rows.values()), sum(int(job.counts[-1]) * len(job.batch.runs) for job in jobs.values())
-    )
+    rows = planned_rows(jobs, unbiased_note=lambda2 is not None)
+    examples = sum(int(job.counts[-1]) * len(job.batch.runs) for job in jobs.values())
+    result, series = Sweep(folder.path, list(rows.values()), examples), dict[str, Series]()
     if dry_run:
         return result
-    bar = progress_bar(progress, total=result.examples, unit=" examples")
-    with folder.locked(), bar, _executor(executor, workers) as pool:
-        remote, series, lock = (
-            Workers(pool, workers, withdraw=executor is not None),
-            dict[str, Series](),
-            threading.Lock(),
-        )
+    bar, lock = progress_bar(progress, total=examples, unit=" examples"), threading.Lock()
+    with folder.locked(), bar, Workers.of(executor, workers) as remote:
 
-        def advanced(examples: int) -> None:
+        def advanced(count: int) -> None:
             with lock:
-                bar.update(examples)
+                bar.update(count)
 
         def run(name: str) -> None:
             try:
                 curves = _run_cell(jobs[name], folder.path / name, remote, advanced, overwrite, theory)
-                rows[name] |= _results(curves, rows[name]["note"])
-                if jobs[name].engine == "auto" and curves.meta["engine"] == "torch":
-                    rows[name]["note"] += " It fell back to the slow torch engine; engine fused would say why."
+                rows[name] |= results_of(jobs[name], curves, rows[name]["note"])
                 series[name] = series_of(curves)
             except Exception as error:  # one cell must not stop the rest
                 if not remote.stopping.is_set():
@@ -153,26 +107,8 @@ def sweep(
                 threads.shutdown(cancel_futures=True)
                 write_summary(folder.path, result.rows, series)
     if result.failed:
-        message = f"{len(result.failed)} of {len(jobs)} cells failed or diverged. See {folder.path / 'summary.csv'}."
-        warn(message)
+        warn(f"{len(result.failed)} of {len(jobs)} cells failed or diverged. See {folder.path / SUMMARY}.")
     return result
-
-
-@contextlib.contextmanager
-def _executor(given: Executor | None, workers: int) -> Iterator[Executor]:
-    if given:
-        yield given
-        return
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    # Ctrl-C reaches the whole process group, and only this process should answer it. The timeout ends the workers
-    # if this process is killed.
-    local = loky.ProcessPoolExecutor(
-        workers, timeout=30, env=one_thread, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
-    )
-    try:
-        yield local
-    finally:
-        local.shutdown(kill_workers=True)
 
 
 def _run_cell(
@@ -193,41 +129,3 @@ def _run_cell(
             shown = walk.position
         keeper.finish()
     return walk.result(keeper.theory)
-
-
-def _planned_rows(jobs: dict[str, Job], unbiased_note: bool) -> dict[str, dict[str, Any]]:
-    settings = {name: job.settings() for name, job in jobs.items()}
-    parameters = dict.fromkeys(key for cell in settings.values() for key in cell["parameters"])
-    shared = ("N", "bias", "lambda2", "noise", "eta", "Q0", "R0", "S0", "runs", "seed", "engine", "dtype")
-    taken = {"rule", "folder", *shared, *_RESULTS}
-    return {
-        name: {
-            "rule": cell["rule"],
-            **{f"rule_{key}" if key in taken else key: cell["parameters"].get(key) for key in parameters},
-            **{key: cell[key] for key in shared},
-            **dict.fromkeys(_RESULTS),
-            "t": int(jobs[name].counts[-1]) / cell["N"],
-            "status": "planned",
-            "note": "lambda2 is 0 without bias." if unbiased_note and not cell["bias"] else "",
-            "folder": name,
-        }
-        for name, cell in settings.items()
-    }
-
-
-def _results(curves: Curves, note: str) -> dict[str, Any]:
-    t, E_g, theory = curves.t, curves.mean("E_g"), curves.theory
-    decade = (t >= t[-1] / 10) & (t > 0)
-    fits = np.unique(t[decade]).size > 1 and (E_g[decade] > 0).all()
-    reasons = {failure["reason"] for failure in curves.meta["failures"]}
-    notes = [note, *concerns(curves.meta), theory.meta["no_theory"] if theory else None]
-    return {
-        "engine": curves.meta["engine"],
-        "E_g": float(E_g[-1]),
-        "E_g_sem": float(curves.sem("E_g")[-1]),
-        "E_g_theory": theory and float(theory.mean("E_g")[-1]),
-        "agrees": theory and compare(curves).agrees,
-        "exponent": float(np.polyfit(np.log(t[decade]), np.log(E_g[decade]), 1)[0]) if fits else None,
-        "status": "ok" if not reasons else "underflowed" if reasons == {"Q underflowed"} else "diverged",
-        "note": " ".join(filter(None, notes)),
-    }
