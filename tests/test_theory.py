@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from support import BIASED, ENSEMBLES, ensemble_arguments, reference
+from support import BIASED, ENSEMBLES, QUANTITIES, ensemble_arguments, reference
 
 from pblab import Problem, Start, load_rule, simulate, theory
+from pblab._plugin.learner import Learner
+from pblab.theory._solve import for_teachers
+from pblab.theory._symmetry import is_symmetric
 
 HUGE = 10**9
 
@@ -167,6 +170,27 @@ def test_random_teachers_are_averaged_over():
         assert abs(curves.mean(name)[1] - runs.mean(name)[1]) < bound < abs(typical.mean(name)[1] - runs.mean(name)[1])
     assert curves.std("lambda1")[1] == pytest.approx(runs.std("lambda1")[1], rel=4 / 4000**0.5)
     assert curves.Q.shape == (1, 2) and curves.Q[0, 0] == pytest.approx(1) and np.isnan(curves.sem("Q")).all()
+
+
+@pytest.mark.parametrize(
+    ("rule", "S", "symmetric"),
+    [
+        ("adatron", 0, True),
+        (lambda J, u, T, *, lambda1: (u - lambda1 * J).abs() * (u * T < 0), 0, True),
+        ("adatron", 2, False),
+        (lambda J, u, T: (u * T < 0) * (1.5 + T), 0, False),
+        (lambda J, u, T, *, lambda2: (u * T < 0) * (1 + lambda2.tanh()), 0, False),
+        (lambda J, u, T: (u * T < 0) * (1 + (u > 1e9)), 0, False),  # no probe gets that far
+    ],
+)
+def test_opposite_teachers_share_a_solution_only_if_they_may(rule, S, symmetric):
+    learner, t = Learner.of(rule, Problem(bias=0.5), 1.0, Start(R=0.2, S=S)), np.array([0, 0.5])
+    assert is_symmetric(learner) == symmetric
+    together = for_teachers(learner, t, np.array([0.3, -0.3, -0.1]))
+    alone = for_teachers(learner, t, np.array([-0.3]))
+    for name in QUANTITIES:
+        np.testing.assert_allclose(getattr(together, name)[1], getattr(alone, name)[0], rtol=1e-5, atol=1e-12)
+    np.testing.assert_allclose(together.meta["rough"][1], alone.meta["rough"][0], rtol=0.05)
 
 
 def test_many_times_are_interpolated_across_a_step_in_eta():

@@ -19,11 +19,13 @@ from pblab.theory._fields import panel_rule
 from pblab.theory._model import Model, NoTheory
 from pblab.theory._numerics import fill
 from pblab.theory._stationary import Stationary
+from pblab.theory._symmetry import is_symmetric
 from pblab.theory._transient import Transient
 
 METHODS = ("exact", "mean-field")
 _POSITIVE = np.isin(QUANTITIES, ["Q", "E_g", "J", "theta"])[:, None]
 _LENGTHS = np.isin(QUANTITIES, ["R", "S"])[:, None]
+_ALONG_A = np.isin(QUANTITIES, ["S", "lambda1"])
 _J = QUANTITIES.index("J")
 
 
@@ -61,7 +63,8 @@ def averaged(learner: Learner, t: Floats, method: str) -> Curves:
     # Panels are graded towards 0, where Hebb's curve turns within (Nt)^−½.
     half = abs(problem.bias) * np.array([0.003, 0.03, 0.2, 0.8, 1.8, 3.0, 4.0])
     half = np.unique(np.minimum(half, bias_length(problem)))
-    lambda2, weights = panel_rule(np.concatenate([-half[::-1], [0], half]))
+    lambda2, weights = panel_rule(np.append(0, half))
+    lambda2, weights = np.append(-lambda2[::-1], lambda2), np.append(weights[::-1], weights)
     weights *= np.exp((problem.N - 3) / 2 * np.log1p(-((lambda2 / bias_length(problem)) ** 2)))
     weights /= weights.sum()
     rarity = np.exp(np.maximum((lambda2 / problem.bias) ** 2 - 4, 0) / 2)
@@ -93,24 +96,31 @@ class _Solver:
     t: Floats
     method: str
     rough: dict[float, list[float]] = dataclasses.field(default_factory=dict)
+    symmetric: bool = False
     endings: list[tuple[float, str]] = dataclasses.field(default_factory=list)
 
     def table(self, lambda2: Floats, rarity: Floats) -> Floats:
-        """Interpolates between a few values of the rising λ₂, to about 0.1% times their rarity."""
         problem, start = self.learner.problem, self.learner.start
         across = np.array([[math.hypot(*start_in_frame(problem, start, value)[1:])] for value in lambda2])
         # The arrays are small: more threads gain nothing, and stall when the cores are busy.
         with threadpool_limits(1), np.errstate(all="ignore"):
-            if lambda2.size == 1:
-                table = self._one(lambda2[0])[None]
-            else:
-                tolerance = np.array([0.01, np.inf])[:, None, None]
-                smooth = fill(lambda2, lambda k: _smoothed(self._one(lambda2[k])), lambda k: tolerance * rarity[k], 4)
-                table = np.array([_restored(row) for row in smooth])
+            table = self._one(lambda2[0])[None] if lambda2.size == 1 else self._several(lambda2, rarity)
         Q, R, S = (np.full(across.shape, value) for value in (start.Q, start.R, start.S))
         first = quantities(problem.bias, lambda2[:, None], Q, R, S, across)
         table[..., self.t == 0] = 0
         table[:, 0][..., self.t == 0] = np.stack([first[name] for name in QUANTITIES], axis=1)
+        return table
+
+    def _several(self, lambda2: Floats, rarity: Floats) -> Floats:
+        """Interpolates between a few values of λ₂, to about 0.1% times their rarity."""
+        self.symmetric = is_symmetric(self.learner)
+        x, sources, rows = np.unique(
+            np.abs(lambda2) if self.symmetric else lambda2, return_index=True, return_inverse=True
+        )
+        tolerance, parts = np.array([0.01, np.inf])[:, None, None], 2 if self.symmetric else 4
+        smooth = fill(x, lambda k: _smoothed(self._one(x[k])), lambda k: tolerance * rarity[sources[k]], parts)
+        table = np.array([_restored(row) for row in smooth])[rows]
+        table[:, 0, _ALONG_A] *= np.where(lambda2 == x[rows], 1, -1)[:, None, None]
         return table
 
     def _one(self, lambda2: float) -> Floats:
@@ -147,6 +157,7 @@ class _Solver:
 
     def _rough_span(self, lambda2: float) -> list[float]:
         """One that covers those of the nearest teachers that were solved."""
+        lambda2 = abs(lambda2) if self.symmetric else lambda2
         below, above = [x for x in self.rough if x <= lambda2], [x for x in self.rough if x >= lambda2]
         nearest = [self.rough[x] for x in sorted(below)[-1:] + sorted(above)[:1] if self.rough[x][1]] or [[0.0, 0.0]]
         return [float(min(first for first, _ in nearest)), float(max(last for _, last in nearest))]

@@ -1,0 +1,38 @@
+"""Whether the teachers with λ₂ and −λ₂ have one curve, so that only one of them need be solved.
+
+Reversing both student and teacher keeps Q and R, and reverses u, T, S, λ₁ and λ₂. If F does not notice, neither does
+the curve. Values on probes cannot prove that, so it is read off the captured program too.
+"""
+
+import numpy as np
+
+from pblab._plugin import probes
+from pblab._plugin.learner import Learner
+from pblab._plugin.program import Program
+
+_REVERSED = ("u", "T", "lambda1", "lambda2")
+_EVEN, _ODD, _UNKNOWN = 1, -1, 0
+
+
+def is_symmetric(learner: Learner) -> bool:
+    rule = learner.rule
+    if learner.start.S or rule.program is None or _parity(rule.program) != _EVEN:
+        return False
+    inputs = probes.all_inputs()
+    reversed_inputs = inputs | {name: -inputs[name] for name in _REVERSED}
+    return np.array_equal(rule.on_arrays(inputs), rule.on_arrays(reversed_inputs), equal_nan=True)
+
+
+def _parity(program: Program) -> int:
+    parities = dict.fromkeys(_REVERSED, _ODD)
+    for step in program.steps:
+        given = [parities.get(operand, _EVEN) for operand in step.operands]
+        if step.operator in ("mul", "div"):
+            parities[step.target] = given[0] * given[1]
+        elif step.operator == "abs":
+            parities[step.target] = abs(given[0])
+        elif step.operator in ("add", "sub", "neg"):
+            parities[step.target] = given[0] if given[0] == given[-1] else _UNKNOWN
+        else:
+            parities[step.target] = _EVEN if set(given) == {_EVEN} else _UNKNOWN
+    return parities.get(program.result, _EVEN)
