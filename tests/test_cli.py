@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 from support import SMALL, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
+from pblab._output.report import with_error
 
 
 def test_run_with_several_rules(cli):
@@ -21,6 +23,31 @@ def test_run_with_several_rules(cli):
     expected = simulate(pblab.load_rule("margin", kappa=0.2), Problem(N=100, bias=-0.5, lambda2=0.3), 3, **options)
     np.testing.assert_allclose(pblab.load(folder / "margin").student, expected.student, atol=1e-12)
     assert events(folder / "perceptron/theory")["E_g"]
+
+
+@pytest.mark.usefixtures("no_figure")
+def test_rules_are_ranked_by_their_paired_difference(cli):
+    out = cli("run hebb perceptron --N 100 --bias 0.7 --t-max 5 --runs 16 --no-theory --out o")[1]
+    gaps = pblab.load("o/hebb").E_g[:, -1] - pblab.load("o/perceptron").E_g[:, -1]
+    best, other = out.partition("run by run\n")[2].splitlines()[:2]
+    assert best.startswith("perceptron") and other.startswith("hebb")
+    assert other.endswith(with_error(gaps.mean(), stats.sem(gaps)))
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [
+        (0.41496, 0.0262, "0.415 ± 0.026"),
+        (-0.9, 0.0008, "-0.90000 ± 0.00080"),
+        (1234.5, 21.0, "1234 ± 21"),
+        (3.14159e-200, 2e-203, "3.1416e-200 ± 2.0e-203"),
+        (0.0, 0.1, "0.0 ± 0.10"),
+        (0.123456, np.nan, "0.12346"),
+        (np.nan, np.nan, "nan"),
+    ],
+)
+def test_a_value_has_the_digits_that_its_error_allows(value, error, text):
+    assert with_error(value, error) == text
 
 
 def test_the_home_folder_and_no_theory(cli, monkeypatch, tmp_path):
@@ -117,4 +144,5 @@ def test_bad_arguments_in_python(change, words):
 def test_help_does_not_import_torch():
     script = "import sys; from pblab._cli import main; main(['--help']); main(['run', '--help']); print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "--lambda2" in printed and not {"torch", "numba"} & set(printed.splitlines()[-1].split())
+    assert "--lambda2" in printed and "...\n" not in printed.partition("Commands:")[2].partition("Usage")[0]
+    assert not {"torch", "numba"} & set(printed.splitlines()[-1].split())

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from matplotlib import pyplot
 from support import QUANTITIES, ROOT, SMALL, assert_identical, events
 
 import pblab
@@ -39,6 +40,15 @@ def test_what_a_folder_holds():
             np.testing.assert_array_equal(steps, np.rint(curves.t * SMALL.N))
             np.testing.assert_allclose(values, source.mean(tag), rtol=1e-6, atol=1e-12)
     assert len(curves.plot().axes) == 4
+
+
+def test_a_figure_that_a_notebook_has_shown_is_not_shown_again(monkeypatch):
+    figure = simulate("hebb", SMALL, 1).plot()
+    figure._repr_html_()
+    assert pyplot.fignum_exists(figure.number)
+    monkeypatch.setattr(pyplot, "get_backend", lambda: "module://matplotlib_inline.backend_inline")
+    figure._repr_html_()
+    assert not pyplot.fignum_exists(figure.number)
 
 
 @pytest.mark.usefixtures("no_figure")

@@ -11,7 +11,6 @@ import click
 from pblab._cli.options import learning_rate, load_rules, model_options, results_folder, set_threads, simulation_options
 
 if TYPE_CHECKING:
-    from pblab._core.curves import Curves
     from pblab._plugin.rule import Rule
 
 
@@ -25,6 +24,7 @@ def run(**options: Any) -> int:
     The same command with the same --out carries on.
     """
     from pblab._core.values import require_memory
+    from pblab._output.report import head_to_head, heading, summary
     from pblab._plugin.learner import problem_and_start
     from pblab._verbs.driving import run_together
     from pblab._verbs.job import Job
@@ -44,14 +44,16 @@ def run(**options: Any) -> int:
         say_how_to_resume(folder)
         raise
     for curves in results:
-        click.echo(f"\n{_heading(curves)}, {curves.meta['runs']} runs on the {curves.meta['engine']} engine")
-        click.echo(_summary(curves, curves.theory))
+        click.echo(f"\n{heading(curves)}, {curves.meta['runs']} runs on the {curves.meta['engine']} engine")
+        click.echo(summary(curves, curves.theory))
         if curves.theory and options["theory"]:
             from pblab._verbs.compare import compare
 
             click.echo(f"\n{compare(curves)}")
         for concern in concerns(curves.meta):
             click.echo(f"Warning: {concern}", err=True)
+    if len(results) > 1:
+        click.echo(f"\n{head_to_head(results)}")
     say_where(folder)
     return int(any(curves.meta["failures"] for curves in results))
 
@@ -63,6 +65,7 @@ def theory(**options: Any) -> int:
     """Solve the theory of rules, without a simulation."""
     from pblab._core.times import example_counts
     from pblab._core.values import one_of
+    from pblab._output.report import heading, summary
     from pblab._plugin.learner import Learner, problem_and_start
     from pblab._verbs.keeping import keep_theory
     from pblab.theory._solve import METHODS
@@ -74,7 +77,7 @@ def theory(**options: Any) -> int:
     names, folder, status = _folder_names(rules), results_folder(options["out"]), 0
     for learner, name in zip(learners, names, strict=True):
         curves = keep_theory(learner, t, method, folder / name, options["overwrite"])
-        click.echo(f"\n{_heading(curves)}, {method} theory\n{_summary(curves, None)}")
+        click.echo(f"\n{heading(curves)}, {method} theory\n{summary(curves, None)}")
         if curves.meta["no_theory"]:
             click.echo(curves.meta["no_theory"], err=True)
             status = 1
@@ -99,25 +102,3 @@ def _folder_names(rules: list[Rule]) -> list[str]:
     for name in (name for name in names if folded.count(name.lower()) > 1):
         raise ValueError(f"Two rules are called {name}, and would share a folder. Give it once, or rename one.")
     return names
-
-
-def _heading(curves: Curves) -> str:
-    return str(curves.meta["rule"]) + "".join(f" {name}={value}" for name, value in curves.meta["parameters"].items())
-
-
-def _summary(curves: Curves, theory: Curves | None) -> str:
-    """The last time, and up to three decades before it."""
-    import numpy as np
-
-    from pblab._output.text import table
-
-    names = ("E_g", "J", "omega")
-    decades = 10.0 ** (np.ceil(np.log10(max(curves.t[-1], 1e-30))) - np.arange(1, 4))
-    rows = [["t", *(label for name in names for label in ([name, "theory"] if theory else [name]))]]
-    for k in sorted({*np.searchsorted(curves.t, decades * (1 - 1e-9)).tolist(), curves.t.size - 1} - {curves.t.size}):
-        rows.append([f"{curves.t[k]:.4g}"])
-        for name in names:
-            sem = curves.sem(name)[k]
-            rows[-1].append(f"{curves.mean(name)[k]:.5g}" + (f" ± {sem:.1g}" if np.isfinite(sem) else ""))
-            rows[-1] += [f"{theory.mean(name)[k]:.5g}"] if theory else []
-    return table(rows)

@@ -20,11 +20,21 @@ _PANELS = {"E_g": "$E_g$", "J": "$J$", "omega": r"$\omega$", "lambda1": r"$\lamb
 _LOOK: dict[str, Any] = {"figsize": (9, 6.4), "dpi": 110, "layout": "constrained"}
 
 
+class _ShownOnce(Figure):
+    def _repr_html_(self) -> Any:
+        """A notebook calls this on a cell's last value, and would then show each open figure as well."""
+        from matplotlib import pyplot
+
+        if "inline" in pyplot.get_backend():
+            pyplot.close(self)
+        return super()._repr_html_()
+
+
 def overview(curves: Curves) -> Figure:
     """Through pyplot, so that `plt.show()` and notebooks display it."""
     from matplotlib import pyplot
 
-    return _draw(pyplot.figure(**_LOOK), curves)
+    return _draw(pyplot.figure(FigureClass=_ShownOnce, **_LOOK), curves)
 
 
 def overview_pixels(curves: Curves) -> NDArray[np.uint8]:
