@@ -177,6 +177,8 @@ def test_random_teachers_are_averaged_over():
     [
         ("adatron", 0, True),
         (lambda J, u, T, *, lambda1: (u - lambda1 * J).abs() * (u * T < 0), 0, True),
+        (lambda J, u, T: (u * T < 0) * u**2 * u.tanh() * -T, 0, True),
+        (lambda J, u, T: (u * T < 0) * (2 + u**3).abs() / 9, 0, False),
         ("adatron", 2, False),
         (lambda J, u, T: (u * T < 0) * (1.5 + T), 0, False),
         (lambda J, u, T, *, lambda2: (u * T < 0) * (1 + lambda2.tanh()), 0, False),
@@ -191,6 +193,22 @@ def test_opposite_teachers_share_a_solution_only_if_they_may(rule, S, symmetric)
     for name in QUANTITIES:
         np.testing.assert_allclose(getattr(together, name)[1], getattr(alone, name)[0], rtol=1e-5, atol=1e-12)
     np.testing.assert_allclose(together.meta["rough"][1], alone.meta["rough"][0], rtol=0.05)
+
+
+def test_a_rule_that_ignores_gross_mistakes_has_a_law_on_either_side():
+    """Far out S hardly ever moves, so that rounding there could outweigh the whole law."""
+
+    def robust(J, u, T):
+        return (u * T < 0) * torch.exp(-((u / J / 0.3) ** 2) / 2)
+
+    problems = [Problem(bias=0.7, noise=0.1, lambda2=value) for value in (-0.205, 0.205)]
+    left, right = (theory.solve(robust, problem, [5]) for problem in problems)
+    np.testing.assert_allclose(
+        [left.E_g, left.std("S")[None], -left.S], [right.E_g, right.std("S")[None], right.S], 1e-4
+    )
+    runs = simulate(robust, problems[0], [5], runs=1000, engine="reduced")
+    assert abs(runs.mean("S") - left.mean("S")) < 4 * runs.sem("S") < abs(runs.mean("S") - right.mean("S"))
+    assert runs.std("S") == pytest.approx(left.std("S"), rel=4 / 2000**0.5)
 
 
 def test_many_times_are_interpolated_across_a_step_in_eta():

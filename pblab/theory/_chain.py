@@ -12,6 +12,7 @@ from pblab.theory._model import Model, NoTheory
 
 _NODES_PER_WIDTH = 6
 _LEAK = 1e-6
+_NEVER, _SLOW = 1e-14, 1e-3  # a share of all visits, and a rate over that of the busiest node
 # At finite N a jump varies by σ/|A| of its size. That lets a lattice's offset diffuse, and any small value gives
 # the same law; without it a grid in step with the lattice would have many.
 _JITTER = 1e-4
@@ -54,15 +55,27 @@ def on_grid(
     for offset, share in enumerate(shares):
         cells = np.minimum(np.maximum(landing + offset, 0), size - 1) * size + rows
         rates += np.bincount(cells.ravel(), (probability * share).ravel(), size * size)
-    balance = rates.reshape(size, size)  # [to, from]
-    balance[rows, rows] = 0
-    balance[rows, rows] = -balance.sum(0)
-    balance /= np.abs(balance).max() or 1
-    balance[size // 2] = 1  # one equation is redundant; the weights' sum takes its place
+    return Mixture(alpha, _stationary_weights(rates.reshape(size, size)), example.averages())
+
+
+def _stationary_weights(rates: Floats) -> Floats:
+    """From the rates [to, from], by way of how often each node is visited."""
+    nodes = np.arange(len(rates))
+    rates[nodes, nodes] = 0
+    leaving = rates.sum(0)
+    balance = rates / np.where(leaving == 0, np.nan, leaving) - np.eye(nodes.size)
+    balance[nodes.size // 2] = 1  # one equation is redundant; the visits' sum takes its place
     try:
-        return Mixture(alpha, np.linalg.solve(balance, 1.0 * (rows == size // 2)), example.averages())
+        visits = np.linalg.solve(balance, 1.0 * (nodes == nodes.size // 2))
     except np.linalg.LinAlgError:
-        raise NoTheory("S has no stationary law: at some values it never moves") from None
+        visits = np.full(nodes.size, np.nan)
+    if not np.isfinite(visits).all():
+        raise NoTheory("S has no stationary law: at some values it never moves")
+    # Where F dies away, a stay is so long that it would magnify the ripples beyond the last real visit.
+    busiest, unvisited = visits.argmax(), visits < _NEVER
+    beyond = np.append(np.cumsum(unvisited[busiest::-1])[:0:-1], np.cumsum(unvisited[busiest:])) > 0
+    weights = np.where(beyond & (np.abs(leaving) < _SLOW * abs(leaving[busiest])), 0, visits / leaving)
+    return np.asarray(weights / weights.sum())
 
 
 def at_point(model: Model, t: float, J: float, theta: float, alpha: float) -> Mixture:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from pblab._core.curves import QUANTITIES, Curves, quantities, root_mean_square
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
-from pblab._core.times import example_counts
+from pblab._core.times import example_counts, in_spans
 from pblab._core.values import Floats, one_of, warn
 from pblab._plugin.learner import Learner
 from pblab._plugin.loading import RuleLike
@@ -97,7 +97,7 @@ class _Solver:
     method: str
     rough: dict[float, list[float]] = dataclasses.field(default_factory=dict)
     symmetric: bool = False
-    endings: list[tuple[float, str]] = dataclasses.field(default_factory=list)
+    endings: list[tuple[float, float, str]] = dataclasses.field(default_factory=list)
 
     def table(self, lambda2: Floats, rarity: Floats) -> Floats:
         problem, start = self.learner.problem, self.learner.start
@@ -117,8 +117,13 @@ class _Solver:
         x, sources, rows = np.unique(
             np.abs(lambda2) if self.symmetric else lambda2, return_index=True, return_inverse=True
         )
-        tolerance, parts = np.array([0.01, np.inf])[:, None, None], 2 if self.symmetric else 4
-        smooth = fill(x, lambda k: _smoothed(self._one(x[k])), lambda k: tolerance * rarity[sources[k]], parts)
+
+        def tolerance(k: int) -> Floats:
+            """On the means alone, and not where they are rough anyway."""
+            by_time = np.where(in_spans(self.t, [self.rough[x[k]]])[0], np.inf, 0.01 * rarity[sources[k]])
+            return np.array([1, np.inf])[:, None, None] * by_time
+
+        smooth = fill(x, lambda k: _smoothed(self._one(x[k])), tolerance, 2 if self.symmetric else 4)
         table = np.array([_restored(row) for row in smooth])[rows]
         table[:, 0, _ALONG_A] *= np.where(lambda2 == x[rows], 1, -1)[:, None, None]
         return table
@@ -142,15 +147,17 @@ class _Solver:
                 stage.end, stage.reason = transient.end, str(error)
         self.rough[lambda2] = rough or [0.0, 0.0]
         if stage.reason and stage.end < t[-1]:
-            self.endings.append((stage.end, stage.reason))
+            self.endings.append((stage.end, lambda2, stage.reason))
         return result[..., columns]
 
     def curves(self, table: Floats, lambda2: Floats) -> Curves:
         rough = [self._rough_span(value) for value in np.nan_to_num(lambda2, nan=self.learner.problem.bias)]
         meta = {**self.learner.settings(), "method": self.method, "rough": rough, "no_theory": None}
         if np.isnan(table).any():
-            end, reason = min(self.endings, default=(0.0, "the solver does not converge"))
+            end, teacher, reason = min(self.endings, default=(0.0, math.nan, "the solver does not converge"))
             meta["no_theory"] = f"There is no theory for {meta['rule']} after t = {end:.4g}: {reason}."
+            if len(self.rough) > 1 and self.endings:
+                meta["no_theory"] += f" That is for λ₂ = {teacher:.3g}; another teacher may have one."
         means: dict[str, Any] = dict(zip(QUANTITIES, table[:, 0].swapaxes(0, 1), strict=True))
         spread = dict(zip(QUANTITIES, table[:, 1].swapaxes(0, 1), strict=True))
         return Curves(t=self.t, lambda2=lambda2, meta=meta, _spread=spread, **means)

@@ -25,13 +25,14 @@ def is_symmetric(learner: Learner) -> bool:
 
 def _parity(program: Program) -> int:
     parities = dict.fromkeys(_REVERSED, _ODD)
+    even_powers = {f"c{k}" for k, value in enumerate(program.constants) if value % 2 == 0}
     for step in program.steps:
         given = [parities.get(operand, _EVEN) for operand in step.operands]
         if step.operator in ("mul", "div"):
             parities[step.target] = given[0] * given[1]
-        elif step.operator == "abs":
+        elif step.operator == "abs" or (step.operator == "pow" and step.operands[1] in even_powers):
             parities[step.target] = abs(given[0])
-        elif step.operator in ("add", "sub", "neg"):
+        elif step.operator in ("add", "sub", "neg", "tanh", "erf"):
             parities[step.target] = given[0] if given[0] == given[-1] else _UNKNOWN
         else:
             parities[step.target] = _EVEN if set(given) == {_EVEN} else _UNKNOWN
