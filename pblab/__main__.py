@@ -1,6 +1,6 @@
 import sys
 
-from pblab._cli import main
+from pblab._cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

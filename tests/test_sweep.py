@@ -51,6 +51,19 @@ def test_the_command_from_grid_to_summary(cli):
     assert Path("study/overview.png").exists() and "_hparams_/session_start_info" in events(folder / "simulation")
 
 
+@pytest.mark.parametrize(
+    ("words", "cells"),
+    [
+        ("margin --set kappa=0.1 -0.2 3e-1", 3),
+        ("margin --set=kappa=0.1 0.2 hebb --eta 1 2", 6),
+        ("--bias=0.1 -0.5 margin --lambda2 random 0.1 --set kappa=0.1 --set kappa=0.2", 8),
+    ],
+)
+def test_an_option_takes_several_values(cli, words, cells):
+    status, out, _ = cli(f"sweep {words} --runs 2 --dry-run")
+    assert status == 0 and f"\n{cells} cells" in out
+
+
 def test_only_what_is_missing_is_done(threads, monkeypatch):
     first = pblab.sweep("hebb", 1, N=20, eta=[1, 2], **threads)
     advanced, advance = [], remote.Remote.advance
@@ -94,7 +107,7 @@ def test_cells_that_fail_or_diverge_do_not_stop_the_rest(threads):
     with pytest.warns(RuntimeWarning, match="2 of 3 cells"):
         result = pblab.sweep("adatron", 100, N=20, bias=0.9, eta=[2, 9, 1], **threads)
     assert [row["status"] for row in summary()] == ["failed", "diverged", "ok"] and len(result.failed) == 2
-    assert "Cannot write" in str(result)
+    assert "eta=2: ValueError: Cannot write" in str(result) and "eta=9: adatron: 1 of 1 runs failed" in str(result)
 
 
 def test_200_cells_compile_each_rule_once(threads, monkeypatch):

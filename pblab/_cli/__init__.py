@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import the library when they run, so that `--help` is quick."""
 
 import contextlib
+import gc
 import io
 import sys
 import warnings
@@ -36,6 +37,13 @@ pblab.add_command(tools.board)
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     click.echo(f"Warning: {message}", err=True)
+
+
+def program() -> int:
+    """`main`, for a process that ends with it."""
+    status = main()
+    gc.freeze()  # or the collector's last pass over torch and Numba would hold the prompt back for most of a second
+    return status
 
 
 def main(arguments: list[str] | None = None) -> int:

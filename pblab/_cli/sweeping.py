@@ -18,20 +18,18 @@ from pblab._cli.options import (
 from pblab._cli.running import say_how_to_resume, say_where
 
 _AXES = ("N", "bias", "lambda2", "noise", "eta")
+_VALUE = re.compile(r"[-+−]?[\d.][-+\d.,_eE]*|random|nan|-?inf")
+_LISTED = re.compile(rf"(?P<flag>--(?:set|{'|'.join(_AXES)}))[ =](?P<name>[^ =]+=)?[^ =]+")
 
 
 class _TakesLists(click.Command):
-    """Reads `--bias 0 0.5` as `--bias 0 --bias 0.5`."""
+    """Reads `--bias 0 0.5` as `--bias 0 --bias 0.5`, and `--set k=1 2` as `--set k=1 --set k=2`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []
-        flag = None
         for word in args:
-            if flag and spread[-1] != flag and re.fullmatch(r"[-+−]?[\d.][-+\d.,_eE]*|random|nan|-?inf", word):
-                spread.append(flag)
-            elif not flag or spread[-1] != flag:
-                flag = name if (name := word.partition("=")[0]) in (f"--{axis}" for axis in _AXES) else None
-            spread.append(word)
+            latest = _LISTED.fullmatch(" ".join(spread[-2:])) or _LISTED.fullmatch("".join(spread[-1:]))
+            spread += [latest["flag"], (latest["name"] or "") + word] if latest and _VALUE.fullmatch(word) else [word]
         return super().parse_args(ctx, spread)
 
 
@@ -43,8 +41,8 @@ class _TakesLists(click.Command):
 def sweep(**options: Any) -> int:
     """Simulate every combination of rules and settings.
 
-    --N, --bias, --lambda2, --noise and --eta take several values, and --set may be repeated. The same command with
-    the same --out does only what is missing.
+    --N, --bias, --lambda2, --noise, --eta and --set take several values, as in --bias 0 0.5 --set kappa=0.1 0.2.
+    The same command with the same --out does only what is missing.
     """
     from pblab._core.problem import Start
     from pblab._verbs.sweep import sweep

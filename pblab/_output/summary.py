@@ -1,5 +1,6 @@
 """A sweep's table and its overview figure."""
 
+import collections
 import csv
 import io
 from pathlib import Path
@@ -60,10 +61,9 @@ def summary_table(rows: list[Row]) -> str:
     ]
     keys = ["rule", *_varied(rows), *results, "status"]
     lines = table([keys, *([_shown(key, row[key]) for key in keys] for row in rows)])
-    notes = dict.fromkeys(
-        f"{row['folder']}: {row['note']}" if row["status"] == "failed" else row["note"] for row in rows
-    )
-    return "\n".join([lines, *filter(None, notes)])
+    cells = collections.Counter(row["note"] for row in rows)
+    notes = (f"{row['folder']}: " * (cells[row["note"]] == 1) + row["note"] for row in rows if row["note"])
+    return "\n".join([lines, *dict.fromkeys(notes)])
 
 
 def write_summary(folder: Path, rows: list[Row], series: dict[str, Series]) -> None:

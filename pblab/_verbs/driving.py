@@ -43,13 +43,18 @@ def run_together(
         keepers = [Keeper(walk, out, overwrite, stack) for walk, out in zip(walks, outs, strict=True)]
         for keeper in keepers:
             if theory and _shown(progress) and not keeper.walk.done:
-                print(f"Solving the theory of {keeper.walk.meta['rule']}…", file=sys.stderr)
+                _announce_theory(keeper.walk.meta)
             keeper.begin(theory)
         with _signals_held() as signals:
             _drive(walks, keepers, progress, signals)
         for keeper in keepers:
             keeper.finish()
     return [keeper.walk.result(keeper.theory) for keeper in keepers]
+
+
+def _announce_theory(meta: dict[str, Any]) -> None:
+    scope = " for several teachers (a fixed lambda2 is quicker)" if meta["bias"] and meta["lambda2"] is None else ""
+    print(f"Solving the theory of {meta['rule']}{scope}…", file=sys.stderr)
 
 
 def _drive(walks: list[Walk], keepers: list["Keeper"], progress: bool | None, signals: list[int]) -> None:
