@@ -4,6 +4,7 @@ With --device cuda it also finds the number of runs from which the GPU beats all
 """
 
 import importlib.util
+import os
 import platform
 import subprocess
 import sys
@@ -146,19 +147,26 @@ def waits(experiment: Experiment) -> None:
     experiment.report(f"8 runs of 10⁵ examples: {dense:.1f} s recording each, {sparse:.1f} s recording one")
     with tempfile.TemporaryDirectory() as folder:
 
-        def python(*words: str) -> float:
-            return seconds(
-                lambda: subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True), 3
-            )
+        def python(*words: str, repeats: int = 1) -> float:
+            options: dict[str, Any] = {"cwd": folder, "env": {**os.environ, "PBLAB_CACHE": folder}, "check": True}
+            return seconds(lambda: subprocess.run([sys.executable, *words], capture_output=True, **options), repeats)
 
-        tiny, base = python("-m", "pblab", "run", "hebb", "--t-max", "1", "--no-theory"), python("-c", "import torch")
+        command, small = ("-m", "pblab", "run"), ("--t-max", "1", "--no-theory")
+        cold, new = python(*command, "hebb", *small), python(*command, "logistic", *small)
+        tiny, base = python(*command, "hebb", *small, repeats=3), python("-c", "import torch", repeats=3)
         experiment.report(f"a tiny pblab run: {tiny:.1f} s, {tiny / base:.1f} times importing torch")
+        experiment.report(f"the same with a new rule: {new:.1f} s; with an empty cache: {cold:.1f} s")
+        python("-m", "pblab", "new", "mine")
+        took = python(*command, "mine.py", "--bias", "0.5")
+        experiment.report(f"pblab run on a new plugin, with the theory for random teachers: {took:.0f} s")
         run = partial(pblab.simulate, "perceptron", problem, runs=RUNS, theory=False, progress=False)
         run(0, out=Path(folder, "imports"))
         began, work = time.perf_counter(), time.thread_time()
-        run(3000, out=Path(folder, "long"))
+        run(10_000, out=Path(folder, "long"))
         wall, work = time.perf_counter() - began, time.thread_time() - work
-        experiment.report(f"a run of {wall:.0f} s with out: {work / wall:.1%} of it goes on all but the examples")
+        experiment.report(
+            f"a run of {wall:.0f} s with out: {work:.1f} s, or {work / wall:.1%}, go on all but the examples"
+        )
 
 
 def against_the_gpu(experiment: Experiment, axes: Any, device: str) -> None:

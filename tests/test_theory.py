@@ -203,9 +203,8 @@ def test_a_rule_that_ignores_gross_mistakes_has_a_law_on_either_side():
 
     problems = [Problem(bias=0.7, noise=0.1, lambda2=value) for value in (-0.205, 0.205)]
     left, right = (theory.solve(robust, problem, [5]) for problem in problems)
-    np.testing.assert_allclose(
-        [left.E_g, left.std("S")[None], -left.S], [right.E_g, right.std("S")[None], right.S], 1e-4
-    )
+    np.testing.assert_allclose([left.E_g, -left.S], [right.E_g, right.S], rtol=1e-4)
+    np.testing.assert_allclose(left.std("S"), right.std("S"), rtol=1e-4)
     runs = simulate(robust, problems[0], [5], runs=1000, engine="reduced")
     assert abs(runs.mean("S") - left.mean("S")) < 4 * runs.sem("S") < abs(runs.mean("S") - right.mean("S"))
     assert runs.std("S") == pytest.approx(left.std("S"), rel=4 / 2000**0.5)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
+from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
 
 from pblab._core.curves import Curves, at_columns
@@ -64,10 +65,12 @@ def _draw(figure: Figure, curves: Curves) -> Figure:
             runs = f"{len(curves.Q)} runs: mean ± s.d." if len(curves.Q) > 1 else "one run"
             style: dict[str, Any] = {"fmt": "o", "markersize": 2.5, "elinewidth": 0.4, "color": "C0"}
             axes.errorbar(t, mean, np.nan_to_num(std), label=f"simulation, {runs}", **style)
-        mean = _series(curves, name, 160)[1]
+        t, mean, _ = _series(curves, name, 160)
         if name in ("E_g", "J") and (shown := mean[mean > 0]).size and shown.max() > 4 * shown.min():
             axes.set(yscale="log", ylim=(shown.min() / 1.6, shown.max() * 1.6))
         axes.set(xscale="log" if mean.size else "linear", ylabel=label)
+        if t.size and t[-1] > 1e3 * t[0]:  # minor ticks would take half the time of drawing
+            axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.25)
     for axes in grid[1]:
         axes.set_xlabel("$t$ = examples / $N$")

@@ -116,7 +116,9 @@ def compare(curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None
     worst = {name: _worst(curves, theory, name, usable) for name in _COMPARED}
     close = all(abs(row.standard_errors) <= limit for row in worst.values())
     if not close:
-        notes.append("If the difference shrinks at a larger N, it is an effect of finite size.")
+        notes.append(
+            "If the difference shrinks at a larger N or on the reduced engine, it is an effect of finite size."
+        )
     elif runs < 8:
         notes.append("With so few runs only a gross error would show. Use 16 or more.")
     return Agreement(close and not unforeseen, worst, limit, comparisons, tuple(notes), theory)

@@ -121,7 +121,7 @@ class _Solver:
         def tolerance(k: int) -> Floats:
             """On the means alone, and not where they are rough anyway."""
             by_time = np.where(in_spans(self.t, [self.rough[x[k]]])[0], np.inf, 0.01 * rarity[sources[k]])
-            return np.array([1, np.inf])[:, None, None] * by_time
+            return np.array([[by_time], [by_time * np.inf]])
 
         smooth = fill(x, lambda k: _smoothed(self._one(x[k])), tolerance, 2 if self.symmetric else 4)
         table = np.array([_restored(row) for row in smooth])[rows]
@@ -155,9 +155,8 @@ class _Solver:
         meta = {**self.learner.settings(), "method": self.method, "rough": rough, "no_theory": None}
         if np.isnan(table).any():
             end, teacher, reason = min(self.endings, default=(0.0, math.nan, "the solver does not converge"))
-            meta["no_theory"] = f"There is no theory for {meta['rule']} after t = {end:.4g}: {reason}."
-            if len(self.rough) > 1 and self.endings:
-                meta["no_theory"] += f" That is for λ₂ = {teacher:.3g}; another teacher may have one."
+            whose = f" That is for λ₂ = {teacher:.3g}; another teacher may have one." if len(self.rough) > 1 else ""
+            meta["no_theory"] = f"There is no theory for {meta['rule']} after t = {end:.4g}: {reason}.{whose}"
         means: dict[str, Any] = dict(zip(QUANTITIES, table[:, 0].swapaxes(0, 1), strict=True))
         spread = dict(zip(QUANTITIES, table[:, 1].swapaxes(0, 1), strict=True))
         return Curves(t=self.t, lambda2=lambda2, meta=meta, _spread=spread, **means)
