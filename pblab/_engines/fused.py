@@ -29,11 +29,11 @@ def _update(weights: Weights, bits: Bits, step: float, N: int, tail: Weights) ->
     full = N // lanes(weights) * lanes(weights)
     for k in range(N // lanes(weights)):
         i = k * lanes(weights)
-        new = load(weights, i) + add_where(bits, i, down, across)
+        new = load(weights, i) + add_where(bits, k, down, across)
         store(weights, i, new)
         squares, plain = add_square(squares, new), plain + new
     if full < N:
-        new = load(weights, full) + add_where(bits, full, down, across) * load(tail, 0)
+        new = load(weights, full) + add_where(bits, N // lanes(weights), down, across) * load(tail, 0)
         store(weights, full, new)
         squares, plain = add_square(squares, new), plain + new
     return total(squares), total(plain)

@@ -70,7 +70,7 @@ def masked_sum(weights: Weights, bits: Bits) -> Any:
     """Of the weights whose entries are +1. A field is twice this, less the sum of all."""
     sums = filled(weights, 0)
     for k in range(weights.size // lanes(weights)):
-        sums = add_where(bits, k * lanes(weights), sums, load(weights, k * lanes(weights)))
+        sums = add_where(bits, k, sums, load(weights, k * lanes(weights)))
     return total(sums)
 
 
@@ -83,7 +83,6 @@ def masked_lanes(weights: NDArray[Any], page: Page, index: int, first: int, last
     bits, next_bits = input_on(page, index), input_on(page, index + 1)
     sums = next_sums = filled(weights, 0)
     for k in range(first, last):
-        i = k * lanes(weights)
-        some = load(weights, i)
-        sums, next_sums = add_where(bits, i, sums, some), add_where(next_bits, i, next_sums, some)
+        some = load(weights, k * lanes(weights))
+        sums, next_sums = add_where(bits, k, sums, some), add_where(next_bits, k, next_sums, some)
     return sums, next_sums

@@ -16,7 +16,7 @@ from pblab._engines.cache import target
 HAS_MASK_REGISTERS = "+avx512f" in target()[2]
 MAX_LANES = 64
 
-_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -166,25 +166,27 @@ def add_square(typing: Any, vector: Any, root: Any) -> Any:
 
 @intrinsic
 def add_where(typing: Any, bits: Any, index: Any, vector: Any, addend: Any) -> Any:
-    """The vector, plus the addend in the lanes whose bits are set. Lane 0 has bit number `index`."""
+    """The vector, plus the addend in the lanes whose bits are set. `index` counts the bits in whole vectors."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        byte = builder.gep(args[0], [builder.lshr(args[1], _INT64(3))])
-        mask = builder.load(builder.bitcast(byte, ir.IntType(vector.count).as_pointer()), align=1)
+        pointer = builder.gep(builder.bitcast(args[0], ir.IntType(vector.count).as_pointer()), [args[1]])
+        mask = builder.load(pointer, align=1)
         sums, terms = args[2:]
         if HAS_MASK_REGISTERS:
             flags = builder.bitcast(mask, ir.VectorType(ir.IntType(1), vector.count))
             return builder.select(flags, _add(builder, vector, sums, terms), sums)
         if vector.dtype == types.int16:
-            return builder.add(sums, builder.select(_are_set(context, builder, byte, vector), terms, terms.type(None)))
+            return builder.add(
+                sums, builder.select(_are_set(context, builder, pointer, vector), terms, terms.type(None))
+            )
         return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), terms, sums)
 
     return vector(bits, types.int64, vector, vector), code
 
 
-def _are_set(context: Any, builder: Any, byte: Any, vector: Vector) -> Any:
+def _are_set(context: Any, builder: Any, pointer: Any, vector: Vector) -> Any:
     """Each lane gets a copy of its 16 bits, and tests its own."""
-    piece, words = Vector(types.int16, 16), builder.bitcast(byte, ir.IntType(16).as_pointer())
+    piece, words = Vector(types.int16, 16), builder.bitcast(pointer, ir.IntType(16).as_pointer())
     own = context.get_value_type(piece)([1 << bit for bit in range(16)])
     loaded = (builder.load(builder.gep(words, [_INT32(k)]), align=1) for k in range(vector.count // 16))
     copies = (_broadcast(context, builder, word, types.int16, piece) for word in loaded)
