@@ -1,7 +1,11 @@
 """What every engine is given."""
 
+import functools
 import math
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +34,12 @@ def tie_of(problem: Problem, dtype: torch.dtype) -> float:
     return 16 * torch.finfo(dtype).eps
 
 
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One for all engines, so that several rules share the cores. A forked process needs its own."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="pblab")
+
+
 @dataclass(frozen=True)
 class Batch:
     """Some runs of one learner."""
@@ -38,7 +48,7 @@ class Batch:
     seed: int
     runs: range
     device: torch.device
-    threaded: bool = True  # False where the caller is itself one of many workers
+    threads: int = field(default_factory=torch.get_num_threads)  # 0 where the caller is itself one of many workers
     blank: bool = False  # True where `restore` will supply the weights
 
     @property
@@ -53,6 +63,10 @@ class Batch:
     def real(self) -> type[np.floating[Any]]:
         return np.float32 if self.learner.rule.dtype == torch.float32 else np.float64
 
+    def each(self, work: Callable[[slice], None], shares: Iterable[slice]) -> None:
+        """Does the work for each share of the runs, on the threads."""
+        list((_pool(self.threads, os.getpid()).map if self.threads else map)(work, shares))
+
     def lambda2(self) -> Floats:
         return teacher_overlaps(self.learner.problem, self.seed, self.indices)
 
@@ -64,7 +78,11 @@ class Batch:
         skip = -memory.ctypes.data % 64 // memory.itemsize
         teachers, students = memory[skip : skip + np.prod(shape)].reshape(shape)
         indices, size = self.indices, max(1, 2**15 // problem.N)
-        for row in range(0, 0 if self.blank else len(indices), size):
-            block = np.s_[row : row + size, : problem.N]
-            teachers[block], students[block] = teachers_and_students(problem, start, self.seed, indices[block[0]])
+
+        def make(rows: slice) -> None:
+            block = np.s_[rows, : problem.N]
+            teachers[block], students[block] = teachers_and_students(problem, start, self.seed, indices[rows])
+
+        if not self.blank:
+            self.each(make, (slice(row, row + size) for row in range(0, len(indices), size)))
         return teachers, students

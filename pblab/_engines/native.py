@@ -1,15 +1,11 @@
 """Running a Numba loop over the runs, on threads."""
 
-import functools
 import math
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pblab._core.values import Floats, Integers
@@ -21,12 +17,6 @@ from pblab._engines.native_rule import native_rule
 from pblab._plugin.rule import INPUTS, SHAPE_INPUTS
 
 _SHARE_WORK = 10**9  # weights × examples, a fraction of a second. After Ctrl-C, a share that has begun runs to its end
-
-
-@functools.cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """One for all engines, so that several rules share the cores. A forked process needs its own."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="pblab")
 
 
 def _shares(runs: int, threads: int, largest: int) -> Iterator[slice]:
@@ -50,7 +40,7 @@ class Native(Engine):
         limits = (*limits_of_Q(rule.dtype), tie_of(problem, rule.dtype))
         self._settings = Settings(problem.N, problem.bias, self._rule.address, *reads, *limits)
         self._eta, self._stream, self._runs = batch.learner.eta, batch.stream, batch.indices
-        self._threads = torch.get_num_threads() if batch.threaded else 0
+        self._threads, self._each = batch.threads or 1, batch.each
         self._work = work_per_example(self.name, problem.N)
         self.shortest_slice = max(FEWEST_EXAMPLES, _SHARE_WORK // (20 * self._work * len(batch.runs)))
         self._values = np.tile([0.0] * len(INPUTS) + list(program.constants), (len(batch.runs), 1))
@@ -74,11 +64,8 @@ class Native(Engine):
         def work(share: slice) -> None:
             self._loop(*self._arguments(first, stops, etas, records, share))
 
-        if self._threads:
-            shares = _shares(len(self._runs), self._threads, 1 + _SHARE_WORK // (self._work * max(etas.size, 1)))
-            list(_pool(self._threads, os.getpid()).map(work, shares))
-        else:
-            work(slice(None))
+        largest = 1 + _SHARE_WORK // (self._work * max(etas.size, 1))
+        self._each(work, _shares(len(self._runs), self._threads, largest))
         return records.transpose(2, 0, 1)
 
     def _arguments(self, first: int, stops: Integers, etas: Floats, records: Floats, share: slice) -> tuple[Any, ...]:

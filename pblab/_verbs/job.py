@@ -72,7 +72,8 @@ class Job:
         """Bytes at the peak: the weights with their copies and scratch, and the curves with theirs."""
         runs, rule = len(self.batch.runs), self.batch.learner.rule
         copies = 8 if self.engine == "torch" else 4
-        weights = self.batch.learner.problem.N * (runs * copies * rule.dtype.itemsize + 80.0)
+        scratch = 80.0 * min(runs, self.batch.threads)
+        weights = self.batch.learner.problem.N * (runs * copies * rule.dtype.itemsize + scratch)
         return (0 if self.engine == "reduced" else weights) + runs * (160.0 * self.counts.size + 400)
 
     def _check_start(self) -> None:

@@ -49,7 +49,7 @@ class Remote(Engine):
         else:
             size = max(size, math.ceil(len(batch.runs) / workers.count))
         self._rows = [slice(first, first + size) for first in range(0, len(batch.runs), size)]
-        self._parts = [dataclasses.replace(batch, runs=batch.runs[rows], threaded=False) for rows in self._rows]
+        self._parts = [dataclasses.replace(batch, runs=batch.runs[rows], threads=0) for rows in self._rows]
         names, states = zip(*workers.map(_begin, [(job.engine, part) for part in self._parts]), strict=True)
         self.name = "torch" if "torch" in names else names[0]
         self._state = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
