@@ -71,6 +71,14 @@ def test_fused_is_torch_at_any_size(N, dtype, device):
     np.testing.assert_allclose(fused.student, plain.student, atol=1e-12 if dtype == "float64" else 1e-5)
 
 
+@pytest.mark.parametrize("N", [50, 300, 1100, 33_000])
+def test_fused_is_torch_over_many_pages_of_inputs(N):
+    """The perceptron often rests, so that fields are also taken in pairs."""
+    arguments = ("perceptron", Problem(N=N, bias=0.3, noise=0.1), np.array([1, 258, 601]) / N)
+    fused, plain = (simulate(*arguments, start=Start(R=0.7, S=0.1), engine=engine) for engine in ("fused", "torch"))
+    np.testing.assert_allclose(fused.student, plain.student, rtol=0, atol=1e-12)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("engine", ["fused", "reduced", "torch"])
 def test_a_run_does_not_depend_on_batch_threads_or_times(engine, device):
@@ -292,7 +300,7 @@ import numpy as np, pblab
 from pblab._engines import vectors
 if {wide}:
     vectors.HAS_MASK_REGISTERS = True
-arguments = ("logistic", pblab.Problem(N=1100, bias=0.3, noise=0.1), [0.05])
+arguments = ("adatron", pblab.Problem(N=1100, bias=0.3, noise=0.1), [0.05])
 for dtype, tolerance in (("float64", 1e-12), ("float32", 1e-5)):
     fused, plain = (pblab.simulate(*arguments, engine=engine, dtype=dtype).student for engine in ("fused", "torch"))
     np.testing.assert_allclose(fused, plain, rtol=0, atol=tolerance)
