@@ -8,6 +8,7 @@ from support import BIASED, ENSEMBLES, QUANTITIES, ensemble_arguments, reference
 
 from pblab import Problem, Start, load_rule, simulate, theory
 from pblab._plugin.learner import Learner
+from pblab.theory import _stragglers
 from pblab.theory._solve import for_teachers
 from pblab.theory._symmetry import is_symmetric
 
@@ -208,6 +209,23 @@ def test_a_rule_that_ignores_gross_mistakes_has_a_law_on_either_side():
     runs = simulate(robust, problems[0], [5], runs=1000, engine="reduced")
     assert abs(runs.mean("S") - left.mean("S")) < 4 * runs.sem("S") < abs(runs.mean("S") - right.mean("S"))
     assert runs.std("S") == pytest.approx(left.std("S"), rel=4 / 2000**0.5)
+
+
+@pytest.mark.parametrize(
+    ("rule", "lambda2", "eta", "guard"),
+    [
+        (lambda J, u, T: u.abs() < 0.5 * J, 0, 0.3, "_FAR"),
+        (lambda J, u, T: (u * T <= 0) & (u * T > -0.5 * J), -0.5, 2, "_DOUBT"),
+    ],
+)
+def test_runs_that_get_stuck_far_out_end_the_theory(rule, lambda2, eta, guard, monkeypatch):
+    arguments = (rule, Problem(N=2000, bias=0.5, lambda2=lambda2, noise=0.1), [25])
+    with pytest.warns(RuntimeWarning, match="get stuck"):
+        assert np.isnan(theory.solve(*arguments, eta=eta).theta).all()
+    monkeypatch.setattr(_stragglers, guard, np.inf)
+    monkeypatch.setattr(_stragglers, "_FAR", np.inf)
+    unguarded, runs = theory.solve(*arguments, eta=eta), simulate(*arguments, eta=eta, runs=300, engine="reduced")
+    assert abs(runs.mean("theta") - unguarded.mean("theta")) > 4.5 * runs.sem("theta")
 
 
 def test_many_times_are_interpolated_across_a_step_in_eta():

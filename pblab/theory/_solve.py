@@ -137,7 +137,7 @@ class _Solver:
             result[..., early] = transient.moments(t[early])
         rough = transient.rough
         if transient.settled:
-            stage = Stationary(model, transient.end, transient.state, closure)
+            stage = Stationary(model, transient, closure)
             if model.bias:
                 rough = [rough[0] if rough else transient.end, stage.relaxed]
             try:

@@ -11,11 +11,11 @@ from pblab._core.values import Floats
 from pblab.theory._chain import Exact, MeanField, Mixture, at_point
 from pblab.theory._model import Model, NoTheory
 from pblab.theory._numerics import fill, joined, steps
-from pblab.theory._transient import LOG_J_LIMIT, normal_moments
+from pblab.theory._transient import LOG_J_LIMIT, Transient, normal_moments
 
 
 class Stationary:
-    """Takes over from the transient's state at time `first`.
+    """Takes over from the transient's last state.
 
     Its variables are ln J and ln tan(θ/2). Its clock is ln(t + t₀), so that no steps are spent before t₀, when
     nothing has changed yet.
@@ -26,7 +26,8 @@ class Stationary:
         relaxed: The time by which a lattice's offset has spread out, as the law assumes.
     """
 
-    def __init__(self, model: Model, first: float, state: Floats, closure: bool) -> None:
+    def __init__(self, model: Model, transient: Transient, closure: bool) -> None:
+        first, state = transient.end, transient.state
         self._model, self.end, self.relaxed = model, first, first
         self.reason: str | None = None
         self._pieces: list[Any] = []
@@ -46,8 +47,9 @@ class Stationary:
             begin, end = math.log(first + self._t0), math.log(model.last + self._t0)
             for piece in steps(self._slope, begin, y, end, model.longest_step, **options):
                 self._pieces.append(piece)
-                self._guesses.append(self._latest)
-                self.end = math.exp(piece.t) - self._t0
+                (J, theta, law), self.end = self._latest, math.exp(piece.t) - self._t0
+                self._guesses.append((theta, *law.mean_and_width()))
+                transient.stragglers.watch(self.end, model.sigma * J * law.alpha, law.weights, law.averages, J)
             self.end = max(model.last, first)
         except NoTheory as error:
             self.reason = str(error)
@@ -59,7 +61,7 @@ class Stationary:
             raise NoTheory("θ is too near 0 or π for float64")
         J, theta = math.exp(y[0]), 2 * math.atan(math.exp(y[1]))
         law = self._chain(t, J, theta) if self._model.bias else at_point(self._model, t, J, theta, 0.0)
-        self._latest = (theta, *law.mean_and_width())
+        self._latest = (J, theta, law)
         return law
 
     def _slope(self, clock: float, y: Floats) -> Floats:

@@ -14,9 +14,10 @@ import numpy as np
 from pblab._core.curves import QUANTITIES, quantities, root_mean_square
 from pblab._core.problem import start_in_frame
 from pblab._core.values import Floats
-from pblab.theory._fields import Example, density, panel_rule
+from pblab.theory._fields import Averages, Example, density, panel_rule
 from pblab.theory._model import Model, NoTheory
 from pblab.theory._numerics import joined, steps
+from pblab.theory._stragglers import Stragglers
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(10)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
@@ -34,6 +35,7 @@ class Flow(NamedTuple):
     bend: float  # how far, in widths, what a normal law leaves out can have moved it
     pace: float  # at which the student changes
     updates: float  # the share of examples that move it
+    law: tuple[Floats, Floats, Averages]  # values of S, their weights, and the averages at each
 
 
 def flow(model: Model, t: float, state: Floats) -> Flow:
@@ -53,16 +55,16 @@ def flow(model: Model, t: float, state: Floats) -> Flow:
     share = (n**2 + sigma**2) / model.N if n else 0.0  # of an update's squared length that lies along A
     dv = 2 * width * tilt + share * heat - drift**2 / model.N if n else 0.0
     slope = np.array([weights @ dR, weights @ dd, 2 * p * p * (weights @ outwards) + (1 - share) * heat, dv])
-    updates = mean.share_moving(weights)
+    updates, law = mean.share_moving(weights), (n * (model.b * R + model.c * d), weights, mean)
     if not width:
-        return Flow(slope, 0.0, math.inf, 0.0, 0.0, updates)
+        return Flow(slope, 0.0, math.inf, 0.0, 0.0, updates, law)
     rate = -tilt / width
     memory = min(t, 1 / rate) if rate > 0 else t
     curved = math.sqrt(weights @ ((force - drift - tilt * nodes) * memory / width) ** 2)
     uneven = math.sqrt(weights @ (eta**2 * mean.FF / heat - 1) ** 2) if heat else 0.0
     bend = curved + uneven * min(1, share * heat * memory / width**2) / 4
     lag = max(abs(drift) / width, abs(dv) / (2 * width**2)) / rate if rate > 0 else math.inf
-    return Flow(slope, rate, lag, bend, math.sqrt(heat) / (weights @ J), updates)
+    return Flow(slope, rate, lag, bend, math.sqrt(heat) / (weights @ J), updates, law)
 
 
 class Transient:
@@ -76,7 +78,7 @@ class Transient:
     """
 
     def __init__(self, model: Model, closure: bool) -> None:
-        self._model, self._closure = model, closure
+        self._model, self._closure, self.stragglers = model, closure, Stragglers(model)
         R, d, p = start_in_frame(model.learner.problem, model.learner.start, model.lambda2)
         self.state = np.array([R, d, p * p, 0.0])
         self._by_example, self._pieces = [self.state], list[Any]()
@@ -98,6 +100,7 @@ class Transient:
             bent = now.bend > _BENT
             bent_since, change = (min(bent_since, t), change + now.pace * (t - self.end)) if bent else (math.inf, 0.0)
             self.end, self.state = t, state
+            self.stragglers.watch(t, *now.law)
             if self._has_settled(now):
                 self.settled = True
                 return
