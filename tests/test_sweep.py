@@ -110,6 +110,13 @@ def test_cells_that_fail_or_diverge_do_not_stop_the_rest(threads):
     assert "eta=2: ValueError: Cannot write" in str(result) and "eta=9: adatron: 1 of 1 runs failed" in str(result)
 
 
+def test_cells_that_fail_alike_are_each_named(threads, monkeypatch):
+    monkeypatch.setattr(remote, "_advance", lambda *call: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="2 of 2 cells"):
+        printed = str(pblab.sweep("hebb", 1, N=20, eta=[1, 2], **threads))
+    assert "eta=1: ZeroDivisionError" in printed and "eta=2: ZeroDivisionError" in printed
+
+
 def test_200_cells_compile_each_rule_once(threads, monkeypatch):
     pblab.simulate("hebb", pblab.Problem(N=3), 0)
     before = set(cache._loaded)

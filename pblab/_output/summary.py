@@ -62,7 +62,11 @@ def summary_table(rows: list[Row]) -> str:
     keys = ["rule", *_varied(rows), *results, "status"]
     lines = table([keys, *([_shown(key, row[key]) for key in keys] for row in rows)])
     cells = collections.Counter(row["note"] for row in rows)
-    notes = (f"{row['folder']}: " * (cells[row["note"]] == 1) + row["note"] for row in rows if row["note"])
+    notes = (
+        f"{row['folder']}: {row['note']}" if row["status"] == "failed" or cells[row["note"]] == 1 else row["note"]
+        for row in rows
+        if row["note"]
+    )
     return "\n".join([lines, *dict.fromkeys(notes)])
 
 
