@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from pblab._core.values import Floats
-from pblab.theory._fields import Averages, Example
+from pblab.theory._fields import Averages, Example, mean_and_width
 from pblab.theory._model import Model, NoTheory
 
 _NODES_PER_WIDTH = 6
@@ -26,8 +26,7 @@ class Mixture(NamedTuple):
     averages: Averages
 
     def mean_and_width(self) -> tuple[float, float]:
-        mean = float(self.weights @ self.alpha)
-        return mean, math.sqrt(max(float(self.weights @ (self.alpha - mean) ** 2), 0))
+        return mean_and_width(self.alpha, self.weights)
 
 
 def jump_per_F(model: Model, eta: float, J: float) -> float:

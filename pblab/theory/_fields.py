@@ -31,6 +31,11 @@ def panel_rule(edges: Floats) -> tuple[Floats, Floats]:
     return (edges[..., :-1, None] + width * _NODES).reshape(shape), (width * _WEIGHTS).reshape(shape)
 
 
+def mean_and_width(values: Floats, weights: Floats) -> tuple[float, float]:
+    mean = float(weights @ values)
+    return mean, math.sqrt(max(float(weights @ (values - mean) ** 2), 0))
+
+
 class Averages(NamedTuple):
     """One value for each α. g is the student's field in standard units, and e the teacher's part that it lacks."""
 

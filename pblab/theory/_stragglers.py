@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pblab._core.values import Floats
-from pblab.theory._fields import Averages
+from pblab.theory._fields import Averages, mean_and_width
 from pblab.theory._model import Model, NoTheory
 
 _TAIL = 0.019  # the share of runs on either side that may be ignored
@@ -28,10 +28,10 @@ class Stragglers:
 
     def watch(self, t: float, S: Floats, weights: Floats, averages: Averages, J: float | None = None) -> None:
         """Raises NoTheory if runs are left behind. J is given with a stationary law, and not with a normal one."""
-        model, mean = self._model, weights @ S
+        model, (mean, width) = self._model, mean_and_width(S, weights)
         elapsed = (t - self._t) * model.eta((t + self._t) / 2)
         self._t, self._clock = t, self._clock + elapsed
-        if not (width := math.sqrt(abs(weights @ (S - mean) ** 2))):
+        if not width:
             return
         step = model.bias**2 / width
         diffusion = model.eta(t) * step * averages.FF
