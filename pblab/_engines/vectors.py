@@ -99,7 +99,7 @@ def filled(typing: Any, array: Any, value: Any) -> Any:
 
 @intrinsic
 def pointer_to(typing: Any, array: Any, index: Any) -> Any:
-    """In place of a slice, whose reference count would cost as much as a field."""
+    """In place of a slice, which a function without reference counts cannot return."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _pointer(context, builder, array, args[0], args[1], context.get_value_type(array.dtype))
