@@ -12,18 +12,18 @@ if not (Path(__file__).parent / "rules").is_dir():
 
 if TYPE_CHECKING:
     from pblab import theory
+    from pblab._api.check import check_rule
+    from pblab._api.compare import Agreement, compare
+    from pblab._api.examples import examples
+    from pblab._api.simulate import simulate
+    from pblab._api.study import Sweep
+    from pblab._api.sweep import sweep
+    from pblab._api.tune import tune
     from pblab._core.curves import Curves
     from pblab._core.problem import Problem, Start
-    from pblab._output.files import load
-    from pblab._plugin.loading import load_rule
-    from pblab._plugin.rule import Rule
-    from pblab._verbs.check import check_rule
-    from pblab._verbs.compare import Agreement, compare
-    from pblab._verbs.examples import examples
-    from pblab._verbs.rows import Sweep
-    from pblab._verbs.simulate import simulate
-    from pblab._verbs.sweep import sweep
-    from pblab._verbs.tune import tune
+    from pblab._rule.loading import load_rule
+    from pblab._rule.rule import Rule
+    from pblab._store.files import load
 
 __all__ = [
     "Agreement",
@@ -45,20 +45,20 @@ __all__ = [
 
 # Each name is imported at its first use, so that `pblab --help` and `load` do not wait for torch.
 _HOMES = {
-    "Agreement": "_verbs.compare",
+    "Agreement": "_api.compare",
     "Curves": "_core.curves",
     "Problem": "_core.problem",
-    "Rule": "_plugin.rule",
+    "Rule": "_rule.rule",
     "Start": "_core.problem",
-    "Sweep": "_verbs.rows",
-    "check_rule": "_verbs.check",
-    "compare": "_verbs.compare",
-    "examples": "_verbs.examples",
-    "load": "_output.files",
-    "load_rule": "_plugin.loading",
-    "simulate": "_verbs.simulate",
-    "sweep": "_verbs.sweep",
-    "tune": "_verbs.tune",
+    "Sweep": "_api.study",
+    "check_rule": "_api.check",
+    "compare": "_api.compare",
+    "examples": "_api.examples",
+    "load": "_store.files",
+    "load_rule": "_rule.loading",
+    "simulate": "_api.simulate",
+    "sweep": "_api.sweep",
+    "tune": "_api.tune",
 }
 
 if not TYPE_CHECKING:

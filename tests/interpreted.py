@@ -16,12 +16,13 @@ from triton.language.extra import libdevice
 from triton.runtime.interpreter import TensorHandle
 
 import pblab
-from pblab._engines import choice, gpu
-from pblab._engines.batched import Batched
-from pblab._plugin import probes
-from pblab._plugin.contract import Checked
-from pblab._plugin.loading import as_rule
-from pblab._plugin.program import OPERATORS
+from pblab._compiler.program import OPERATORS
+from pblab._engines import choice
+from pblab._engines.cuda import gpu
+from pblab._engines.torch_engine import TorchEngine
+from pblab._rule import probes
+from pblab._rule.contract import ValidatedRule
+from pblab._rule.loading import as_rule
 
 PROBLEM = pblab.Problem(N=77, bias=-0.375, lambda2=0.4, noise=0.2)
 
@@ -47,7 +48,7 @@ def numpy_for_libdevice(monkeypatch):
 
 def assert_same_as_torch(batch, first=0, count=12):
     stops, tolerance = first + np.array([0, 5, count]), 1e-12 if batch.real is np.float64 else 1e-5
-    engines = [gpu.FusedOnGPU(batch), Batched(batch)]
+    engines = [gpu.FusedOnGPU(batch), TorchEngine(batch)]
     before = engines[0].state()["student"].copy()
     np.testing.assert_allclose(*(engine.advance(first, stops) for engine in engines), atol=tolerance, rtol=tolerance)
     for name in ("student", "failed_at"):
@@ -82,7 +83,10 @@ def test_a_run_fails_at_the_same_example():
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 @pytest.mark.parametrize("function", [*AWKWARD.values(), *map(random_rule, range(3))])
 def test_the_operator_table(function, dtype):
-    rule, inputs = Checked(as_rule(function), dtype), {name: row[::7] for name, row in probes.all_inputs().items()}
+    rule, inputs = (
+        ValidatedRule(as_rule(function), dtype),
+        {name: row[::7] for name, row in probes.all_inputs().items()},
+    )
     inputs["J"][-1] = inputs["u"][-2:] = 0
     tolerance = 500 * torch.finfo(dtype).eps
     np.testing.assert_allclose(

@@ -8,7 +8,7 @@ import torch
 
 import pblab
 from pblab._engines.batch import Batch
-from pblab._plugin.learner import Learner
+from pblab._rule.setup import LearningSetup
 
 ROOT = Path(__file__).parent.parent
 SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py"))
@@ -42,7 +42,7 @@ def knows_everything(J, u, T, *, t, omega, theta, lambda1, lambda2):
 
 def batch_of(rule, problem, dtype=torch.float64, eta=1.0, device="cpu"):
     return Batch(
-        Learner.of(rule, problem, eta, pblab.Start(R=0.3, S=0.3 * (problem.lambda2 or 0)), dtype),
+        LearningSetup.of(rule, problem, eta, pblab.Start(R=0.3, S=0.3 * (problem.lambda2 or 0)), dtype),
         7,
         range(2),
         torch.device(device),

@@ -12,7 +12,7 @@ import pytest
 from support import events
 
 import pblab
-from pblab._output.text import fenced, folder_name
+from pblab._views.text import fenced, folder_name
 
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

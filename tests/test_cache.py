@@ -6,14 +6,14 @@ import pytest
 from support import SMALL
 
 import pblab
-from pblab._engines import cache
+from pblab._engines.cpu import cache
 
 COUNT_COMPILATIONS = """
 import numba.core.event, pblab
-from pblab._plugin.contract import Checked
-from pblab._engines.native_rule import native_rule
+from pblab._rule.contract import ValidatedRule
+from pblab._engines.cpu.native_rule import native_rule
 with numba.core.event.install_recorder("numba:run_pass") as recorder:
-    native_rule(Checked(pblab.load_rule("margin")))
+    native_rule(ValidatedRule(pblab.load_rule("margin")))
 print("compiled" if recorder.buffer else "loaded")
 """
 

@@ -7,16 +7,16 @@ from expressions import AWKWARD, random_rule
 from support import SMALL
 
 import pblab
-from pblab._engines.native_rule import native_rule
-from pblab._plugin.contract import Checked
-from pblab._plugin.loading import as_rule
-from pblab._plugin.program import OPERATORS
-from pblab._plugin.rule import INPUTS
+from pblab._compiler.program import OPERATORS
+from pblab._engines.cpu.native_rule import native_rule
+from pblab._rule.contract import ValidatedRule
+from pblab._rule.loading import as_rule
+from pblab._rule.rule import INPUTS
 
 
 def assert_compiles_to_itself(function, dtype):
     """On inputs other than those of the library's own check."""
-    rule, generator = Checked(as_rule(function), dtype), np.random.default_rng(0)
+    rule, generator = ValidatedRule(as_rule(function), dtype), np.random.default_rng(0)
     rows = generator.normal(size=(200, len(INPUTS))) * 2
     rows[:, 0], rows[:, 2] = np.abs(rows[:, 0]), np.sign(rows[:, 2])
     expected = rule.on_arrays(dict(zip(INPUTS, rows.T, strict=True)))
@@ -33,7 +33,7 @@ def test_awkward_expressions(name, dtype):
 
 
 def test_the_expressions_use_every_operator():
-    used = {step.operator for rule in AWKWARD.values() for step in Checked(as_rule(rule)).program.steps}
+    used = {step.operator for rule in AWKWARD.values() for step in ValidatedRule(as_rule(rule)).program.steps}
     assert used == set(OPERATORS)
 
 

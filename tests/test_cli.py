@@ -9,7 +9,7 @@ from support import SMALL, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
-from pblab._output.report import with_error
+from pblab._views.report import with_error
 
 
 def test_run_with_several_rules(cli):

@@ -70,8 +70,10 @@ def test_another_rule_is_rejected(curves):
 
 
 def test_a_dropped_eta_squared_term_is_rejected(curves, monkeypatch):
-    averages = _fields.Example.averages
-    monkeypatch.setattr(_fields.Example, "averages", lambda self: (mean := averages(self))._replace(FF=mean.FF * 1e-9))
+    averages = _fields.FieldQuadrature.averages
+    monkeypatch.setattr(
+        _fields.FieldQuadrature, "averages", lambda self: (mean := averages(self))._replace(FF=mean.FF * 1e-9)
+    )
     for dropped in (curves, simulate("hebb", Problem(N=200), 10, runs=16)):
         assert compare(dropped).agrees is False
 

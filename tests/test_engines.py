@@ -23,8 +23,8 @@ from support import (
 
 import pblab
 from pblab import Problem, Start, simulate
-from pblab._engines import native
 from pblab._engines.choice import build_engine
+from pblab._engines.cpu import native
 
 AWKWARD = Problem(N=77, bias=-0.3, lambda2=0.4, noise=0.1)
 START = Start(Q=2, R=0.5, S=-0.7)
@@ -297,7 +297,7 @@ def test_global_state_and_the_callers_rule_are_left_alone():
 
 PORTABLE = """
 import numpy as np, pblab
-from pblab._engines import vectors
+from pblab._engines.cpu import vectors
 if {wide}:
     vectors.HAS_MASK_REGISTERS = True
 arguments = ("adatron", pblab.Problem(N=1100, bias=0.3, noise=0.1), [0.05])

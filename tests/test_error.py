@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
-from pblab._core import error
+from pblab._core import generalization as error
 from pblab.theory import error_rates, generalization_error
 
 FIELDS, COSINES, BIASES = st.floats(-6, 6), st.floats(-1, 1), st.floats(-0.95, 0.95)

@@ -10,9 +10,9 @@ from expressions import AWKWARD
 from support import ROOT, SHIPPED, SMALL, batch_of, knows_everything
 
 import pblab
+from pblab._api import job
 from pblab._engines import choice
-from pblab._engines.batched import Batched
-from pblab._verbs import job
+from pblab._engines.torch_engine import TorchEngine
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -54,7 +54,7 @@ def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
     from triton.backends.compiler import GPUTarget
     from triton.runtime.jit import mangle_type
 
-    from pblab._engines import gpu, gpu_kernel
+    from pblab._engines.cuda import gpu, gpu_kernel
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     engine = gpu.FusedOnGPU(batch_of(rule, pblab.Problem(N=N, bias=0.3), dtype=dtype))
@@ -72,7 +72,7 @@ def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
 )
 def test_the_torch_loop_never_reads_from_its_device(rule):
     """A meta tensor has no values, so any wait for one raises, as does most mixing of devices."""
-    engine = Batched(
+    engine = TorchEngine(
         batch_of(rule, pblab.Problem(N=200, bias=0.5, noise=0.1), device="meta", eta=lambda t: 1 / (1 + t))
     )
     records = engine.walk(0, np.array([0, 2]))
@@ -81,13 +81,13 @@ def test_the_torch_loop_never_reads_from_its_device(rule):
 
 def test_a_rule_that_needs_the_host_is_refused_on_a_device():
     with pytest.raises(ValueError, match=r"cannot run on meta.*Use the CPU"):
-        Batched(batch_of(lambda J, u, T: torch.from_numpy(u.numpy()), SMALL, device="meta"))
+        TorchEngine(batch_of(lambda J, u, T: torch.from_numpy(u.numpy()), SMALL, device="meta"))
 
 
 def test_without_triton_auto_falls_back_and_fused_is_an_error(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.delitem(sys.modules, "pblab._engines.gpu", raising=False)
-    monkeypatch.setattr(choice, "Batched", lambda batch: "the torch engine")
+    monkeypatch.delitem(sys.modules, "pblab._engines.cuda.gpu", raising=False)
+    monkeypatch.setattr(choice, "TorchEngine", lambda batch: "the torch engine")
     batch = batch_of("hebb", SMALL, device="cuda")
     with pytest.warns(RuntimeWarning, match="needs Triton"):
         assert choice.build_engine("auto", batch) == "the torch engine"

@@ -16,8 +16,9 @@ from support import QUANTITIES, ROOT, SMALL, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
+from pblab._api import checkpointer as keeping
+from pblab._api import compare
 from pblab._engines.base import Engine
-from pblab._verbs import compare, keeping
 
 QUICK = {"runs": 3, "theory": False}
 

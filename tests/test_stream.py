@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import pblab
-from pblab._engines.normal import TAIL_BITS, normal, quantile_table
-from pblab._engines.stream import Stream, philox
+from pblab._engines.cpu.normal import TAIL_BITS, normal, quantile_table
+from pblab._sources.stream import Stream, philox
 
 WORDS = st.integers(0, 2**32 - 1)
 

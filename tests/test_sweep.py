@@ -12,8 +12,8 @@ import torch
 from support import assert_identical, events
 
 import pblab
-from pblab._engines import cache
-from pblab._verbs import remote
+from pblab._api import remote
+from pblab._engines.cpu import cache
 
 PLUGIN = "def rule(J, u, T, kappa=0.1):\n    return u * T < kappa * J\n"
 

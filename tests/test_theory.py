@@ -7,7 +7,7 @@ from scipy import stats
 from support import BIASED, ENSEMBLES, QUANTITIES, ensemble_arguments, reference
 
 from pblab import Problem, Start, load_rule, simulate, theory
-from pblab._plugin.learner import Learner
+from pblab._rule.setup import LearningSetup
 from pblab.theory import _stragglers
 from pblab.theory._solve import for_teachers
 from pblab.theory._symmetry import is_symmetric
@@ -187,10 +187,10 @@ def test_random_teachers_are_averaged_over():
     ],
 )
 def test_opposite_teachers_share_a_solution_only_if_they_may(rule, S, symmetric):
-    learner, t = Learner.of(rule, Problem(bias=0.5), 1.0, Start(R=0.2, S=S)), np.array([0, 0.5])
-    assert is_symmetric(learner) == symmetric
-    together = for_teachers(learner, t, np.array([0.3, -0.3, -0.1]))
-    alone = for_teachers(learner, t, np.array([-0.3]))
+    setup, t = LearningSetup.of(rule, Problem(bias=0.5), 1.0, Start(R=0.2, S=S)), np.array([0, 0.5])
+    assert is_symmetric(setup) == symmetric
+    together = for_teachers(setup, t, np.array([0.3, -0.3, -0.1]))
+    alone = for_teachers(setup, t, np.array([-0.3]))
     for name in QUANTITIES:
         np.testing.assert_allclose(getattr(together, name)[1], getattr(alone, name)[0], rtol=1e-5, atol=1e-12)
     np.testing.assert_allclose(together.meta["rough"][1], alone.meta["rough"][0], rtol=0.05)

@@ -4,6 +4,6 @@ import importlib
 
 import pblab
 
-for module in ("pblab._verbs.keeping", "pytest", "support"):
+for module in ("pblab._api.checkpointer", "pytest", "support"):
     importlib.import_module(module)
 pblab.simulate("logistic", pblab.Problem(N=3), 0)

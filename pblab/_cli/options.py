@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from pblab._plugin.rule import Rule
-    from pblab._plugin.schedule import EtaLike
+    from pblab._rule.rule import Rule
+    from pblab._rule.schedule import EtaLike
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -107,7 +107,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, list[Any]]:
 
 def load_rules(names: Sequence[str], assignments: Sequence[str]) -> list[Rule]:
     """Each rule gets those of the parameters that it has."""
-    from pblab._plugin.loading import variants
+    from pblab._rule.loading import variants
 
     values = parse_assignments(assignments)
     for name in (name for name, given in values.items() if len(given) > 1):
@@ -116,7 +116,7 @@ def load_rules(names: Sequence[str], assignments: Sequence[str]) -> list[Rule]:
 
 
 def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:
-    from pblab._plugin.schedule import PowerDecay
+    from pblab._rule.schedule import PowerDecay
 
     t0, power = options["eta_t0"], options["eta_power"]
     if t0 is None and power is not None:
@@ -127,7 +127,7 @@ def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:
 def set_threads(options: dict[str, Any]) -> None:
     import torch
 
-    from pblab._core.values import whole
+    from pblab._core.validation import whole
 
     if options["threads"] is not None:
         torch.set_num_threads(whole("--threads", options["threads"], 1, 4096))

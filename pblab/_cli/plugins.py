@@ -33,15 +33,15 @@ class {name}(pblab.Rule):
 @click.command()
 def rules() -> None:
     """List the rules that a name can stand for."""
-    from pblab._output.text import table
-    from pblab._plugin.contract import Checked
-    from pblab._plugin.loading import origins
-    from pblab._plugin.rule import RuleError, formula_of, parameters_of
+    from pblab._rule.contract import ValidatedRule
+    from pblab._rule.loading import origins
+    from pblab._rule.rule import RuleError, formula_of, parameters_of
+    from pblab._views.text import table
 
     rows, notes, known = [("name", "formula", "parameters", "origin")], [], origins()
     for origin in known:
         try:
-            rule = Checked(origin.load()).rule
+            rule = ValidatedRule(origin.load()).rule
             parameters = " ".join(f"{name}={value!r}" for name, value in parameters_of(rule).items())
             rows.append((origin.name, formula_of(rule), parameters, str(origin)))
         except RuleError as error:
@@ -80,7 +80,7 @@ def new(name: str) -> None:
 @click.option("--source", is_flag=True, help="Print the generated code.")
 def check(rules: tuple[str, ...], assignments: tuple[str, ...], source: bool) -> None:
     """Test rules, and say which engine each gets."""
-    from pblab._verbs.check import check_rule
+    from pblab._api.check import check_rule
 
     for rule in load_rules(rules, assignments):
         report = check_rule(rule)

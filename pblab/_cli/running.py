@@ -11,7 +11,7 @@ import click
 from pblab._cli.options import learning_rate, load_rules, model_options, results_folder, set_threads, simulation_options
 
 if TYPE_CHECKING:
-    from pblab._plugin.rule import Rule
+    from pblab._rule.rule import Rule
 
 
 @click.command()
@@ -23,12 +23,12 @@ def run(**options: Any) -> int:
     RULE is a name (see `pblab rules`), file.py or file.py:Class. All learn from the same examples.
     The same command with the same --out carries on.
     """
-    from pblab._core.values import require_memory
-    from pblab._output.report import head_to_head, heading, summary
-    from pblab._plugin.learner import problem_and_start
-    from pblab._verbs.driving import run_together
-    from pblab._verbs.job import Job
-    from pblab._verbs.walk import concerns
+    from pblab._api.driver import run_together
+    from pblab._api.job import Job
+    from pblab._api.simulation import concerns
+    from pblab._core.validation import require_memory
+    from pblab._rule.setup import problem_and_start
+    from pblab._views.report import head_to_head, heading, summary
 
     problem, start = problem_and_start(options)
     set_threads(options)
@@ -47,7 +47,7 @@ def run(**options: Any) -> int:
         click.echo(f"\n{heading(curves)}, {curves.meta['runs']} runs on the {curves.meta['engine']} engine")
         click.echo(summary(curves, curves.theory))
         if curves.theory and options["theory"]:
-            from pblab._verbs.compare import compare
+            from pblab._api.compare import compare
 
             click.echo(f"\n{compare(curves)}")
         for concern in concerns(curves.meta):
@@ -63,20 +63,20 @@ def run(**options: Any) -> int:
 @click.option("--method", default="exact", metavar="NAME", help="exact or mean-field.")
 def theory(**options: Any) -> int:
     """Solve the theory of rules, without a simulation."""
+    from pblab._api.checkpointer import keep_theory
     from pblab._core.times import example_counts
-    from pblab._core.values import one_of
-    from pblab._output.report import heading, summary
-    from pblab._plugin.learner import Learner, problem_and_start
-    from pblab._verbs.keeping import keep_theory
+    from pblab._core.validation import one_of
+    from pblab._rule.setup import LearningSetup, problem_and_start
+    from pblab._views.report import heading, summary
     from pblab.theory._solve import METHODS
 
     (problem, start), method = problem_and_start(options), one_of("--method", options["method"], METHODS)
     rules, eta = load_rules(options["rules"], options["assignments"]), learning_rate(options["eta"], options)
-    learners = [Learner.of(rule, problem, eta, start) for rule in rules]
+    learners = [LearningSetup.of(rule, problem, eta, start) for rule in rules]
     t = example_counts(options["t_max"], problem.N) / problem.N
     names, folder, status = _folder_names(rules), results_folder(options["out"]), 0
-    for learner, name in zip(learners, names, strict=True):
-        curves = keep_theory(learner, t, method, folder / name, options["overwrite"])
+    for setup, name in zip(learners, names, strict=True):
+        curves = keep_theory(setup, t, method, folder / name, options["overwrite"])
         click.echo(f"\n{heading(curves)}, {method} theory\n{summary(curves, None)}")
         if curves.meta["no_theory"]:
             click.echo(curves.meta["no_theory"], err=True)
@@ -94,8 +94,8 @@ def say_where(folder: Path) -> None:
 
 
 def _folder_names(rules: list[Rule]) -> list[str]:
-    from pblab._output.text import folder_name
-    from pblab._plugin.rule import name_of
+    from pblab._rule.rule import name_of
+    from pblab._views.text import folder_name
 
     names = [folder_name(name_of(rule)) for rule in rules]
     folded = [name.lower() for name in names]

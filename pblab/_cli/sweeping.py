@@ -44,8 +44,8 @@ def sweep(**options: Any) -> int:
     --N, --bias, --lambda2, --noise, --eta and --set take several values, as in --bias 0 0.5 --set kappa=0.1 0.2.
     The same command with the same --out does only what is missing.
     """
+    from pblab._api.sweep import sweep
     from pblab._core.problem import Start
-    from pblab._verbs.sweep import sweep
 
     set_threads(options)
     passed = (*_AXES, "runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory")

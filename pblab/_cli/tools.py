@@ -17,8 +17,8 @@ import click
 @click.option("--quick", is_flag=True, help="A small size, to try the script.")
 def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: bool) -> int:
     """Run a shipped experiment. Without NAME, list them."""
-    from pblab._core.values import one_of
-    from pblab._output.text import table
+    from pblab._core.validation import one_of
+    from pblab._views.text import table
 
     package = importlib.util.find_spec("pblab.experiments")
     assert package and package.origin
@@ -51,7 +51,7 @@ def board(folder: str, port: int | None) -> None:
     path = Path(folder).expanduser()
     if not path.is_dir():
         raise ValueError(f"There is no folder {path}. Start a run first, or give the folder that holds one.")
-    from pblab._output.server import serve
+    from pblab._views.server import serve
 
     click.echo(f"TensorBoard: {serve(path, port)}")
     click.echo('Untick "Ignore outliers in chart scaling", which hides the ends of a curve. Ctrl-C stops it.')

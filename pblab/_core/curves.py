@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pblab._core.error import error_at_angle
-from pblab._core.values import Floats, Integers, one_of
+from pblab._core.generalization import error_at_angle
+from pblab._core.validation import Floats, Integers, one_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,7 +48,7 @@ class Curves:
     teacher: Floats | None = None
     theory: Curves | None = None
     _spread: dict[str, Floats] | None = None  # the theory's standard deviation about each row
-    _learner: Any = None  # the rule and schedule that ran, for `compare`
+    _setup: Any = None  # the rule and schedule that ran, for `compare`
 
     def mean(self, name: str) -> Floats:
         """The mean over runs. It is NaN once any run has failed: no run is dropped."""
@@ -69,13 +69,13 @@ class Curves:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to a `.npz` file that `load` reads, or a row for each run and time to a `.csv` file."""
-        from pblab._output.files import save
+        from pblab._store.files import save
 
         save(self, path)
 
     def plot(self) -> Figure:
         """A matplotlib figure of E_g, J, θ and λ₁, with the stored theory if there is one."""
-        from pblab._output.plots import overview
+        from pblab._views.plots import overview
 
         return overview(self)
 
@@ -84,7 +84,7 @@ class Curves:
         return rows
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_learner": None}  # a rule from a file or a lambda does not pickle
+        return {**vars(self), "_setup": None}  # a rule from a file or a lambda does not pickle
 
     def __repr__(self) -> str:
         source = f"{self.meta['method']} theory" if self._spread else f"{len(self.Q)} runs"

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from pblab._core.values import real, whole
+from pblab._core.validation import real, whole
 
 _ROUNDING = 1e-12
 

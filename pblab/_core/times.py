@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pblab._core.values import Floats
+from pblab._core.validation import Floats
 
 _PER_DECADE = 20
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pblab._core.values import Floats, Integers
-from pblab._plugin.contract import Checked
-from pblab._plugin.program import Program
+from pblab._compiler.program import Program
+from pblab._core.validation import Floats, Integers
+from pblab._rule.contract import ValidatedRule
 
 ALIVE = -1
 # Each call of `advance` costs every run about ten examples' time. However large the batch, that must stay a small part.
@@ -33,13 +33,13 @@ def work_per_example(engine: str, N: int) -> int:
     return 300 if engine == "reduced" else max(N, 200)
 
 
-def program_of(rule: Checked) -> Program:
+def program_of(rule: ValidatedRule) -> Program:
     if rule.program is None:
         raise Unavailable(f"{rule.title} uses {rule.obstacle}, which cannot be compiled")
     return rule.program
 
 
-def require_same(rule: Checked, inputs: dict[str, Floats], compiled: Floats) -> None:
+def require_same(rule: ValidatedRule, inputs: dict[str, Floats], compiled: Floats) -> None:
     """A capture can miss what happens outside torch, so compiled code must earn its use."""
     expected = rule.on_arrays(inputs)
     tolerance = torch.finfo(rule.dtype).eps ** 0.55

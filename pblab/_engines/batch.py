@@ -13,10 +13,10 @@ import torch
 from numpy.typing import NDArray
 
 from pblab._core.problem import Problem, bias_direction
-from pblab._core.values import Floats, Integers
-from pblab._engines.stream import Stream
-from pblab._engines.weights import teacher_overlaps, teachers_and_students
-from pblab._plugin.learner import Learner
+from pblab._core.validation import Floats, Integers
+from pblab._rule.setup import LearningSetup
+from pblab._sources.stream import Stream
+from pblab._sources.weights import teacher_overlaps, teachers_and_students
 
 Weights = NDArray[np.floating[Any]]
 
@@ -42,9 +42,9 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some runs of one learner."""
+    """Some runs of one setup."""
 
-    learner: Learner
+    setup: LearningSetup
     seed: int
     runs: range
     device: torch.device
@@ -57,22 +57,22 @@ class Batch:
 
     @property
     def stream(self) -> Stream:
-        return Stream.of(self.learner.problem, self.seed)
+        return Stream.of(self.setup.problem, self.seed)
 
     @property
     def real(self) -> type[np.floating[Any]]:
-        return np.float32 if self.learner.rule.dtype == torch.float32 else np.float64
+        return np.float32 if self.setup.rule.dtype == torch.float32 else np.float64
 
     def each(self, work: Callable[[slice], None], shares: Iterable[slice]) -> None:
         """Does the work for each share of the runs, on the threads."""
         list((_pool(self.threads, os.getpid()).map if self.threads else map)(work, shares))
 
     def lambda2(self) -> Floats:
-        return teacher_overlaps(self.learner.problem, self.seed, self.indices)
+        return teacher_overlaps(self.setup.problem, self.seed, self.indices)
 
     def weights(self, multiple: int = 1) -> tuple[Weights, Weights]:
         """Teachers and first students, on cache lines, with zeros to fill each row up to a multiple."""
-        problem, start = self.learner.problem, self.learner.start
+        problem, start = self.setup.problem, self.setup.start
         shape = (2, len(self.runs), -(-problem.N // multiple) * multiple)
         memory = np.zeros(np.prod(shape) + 16, self.real)
         skip = -memory.ctypes.data % 64 // memory.itemsize

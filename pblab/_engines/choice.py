@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from pblab._core.values import one_of, warn
+from pblab._core.validation import one_of, warn
 from pblab._engines.base import Engine, Unavailable, computes_in, program_of
 from pblab._engines.batch import Batch
-from pblab._engines.batched import Batched
-from pblab._engines.fused import Fused
-from pblab._engines.reduced import Reduced
-from pblab._plugin.contract import Checked
+from pblab._engines.cpu.fused import Fused
+from pblab._engines.cpu.reduced import Reduced
+from pblab._engines.torch_engine import TorchEngine
+from pblab._rule.contract import ValidatedRule
 
 ENGINES = ("auto", "torch", "fused", "reduced")
 
@@ -37,7 +37,7 @@ def device_from(name: Any, dtype: torch.dtype) -> torch.device:
     return device
 
 
-def engine_for(name: str, rule: Checked) -> str:
+def engine_for(name: str, rule: ValidatedRule) -> str:
     """Settles what can be settled without compiling."""
     if one_of("engine", name, ENGINES) == "torch":
         return name
@@ -56,14 +56,14 @@ def build_engine(name: str, batch: Batch) -> Engine:
             return Fused(batch) if batch.device.type == "cpu" else _fused_on_gpu(batch)
     except Unavailable as reason:
         _fall_back(name, reason)
-    return Batched(batch)
+    return TorchEngine(batch)
 
 
 def _fused_on_gpu(batch: Batch) -> Engine:
     if batch.device.type != "cuda":
         raise Unavailable(f"it has no target for the device {batch.device}")
     try:
-        from pblab._engines.gpu import proven
+        from pblab._engines.cuda.gpu import proven
     except ImportError as error:
         raise Unavailable(f"on CUDA it needs Triton, which cannot be imported ({error})") from None
     return proven(batch)

@@ -1,6 +1,6 @@
 """Learning curves for large N, for any rule, and the paper's closed forms."""
 
-from pblab._core.error import error_rates, generalization_error
+from pblab._core.generalization import error_rates, generalization_error
 from pblab.theory._law import Law, stationary_law
 from pblab.theory._model import NoTheory
 from pblab.theory._paper import PhaseOne, asymptote, lattice_law, offset_variance, phase_one

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from pblab._core.values import Floats
-from pblab.theory._fields import Averages, Example, mean_and_width
+from pblab._core.validation import Floats
+from pblab.theory._fields import Averages, FieldQuadrature, mean_and_width
 from pblab.theory._model import Model, NoTheory
 
 _NODES_PER_WIDTH = 6
@@ -37,7 +37,7 @@ def on_grid(
     model: Model, t: float, eta: float, J: float, theta: float, alpha: Floats, jitter: float = _JITTER
 ) -> Mixture:
     """The stationary weights on an even grid. A jump is shared among four nodes so as to keep three moments."""
-    example = Example(model, t, np.array([J]), np.array([theta]), alpha)
+    example = FieldQuadrature(model, t, np.array([J]), np.array([theta]), alpha)
     size, spacing = alpha.size, alpha[1] - alpha[0]
     label, node = np.nonzero(example.TF.any(axis=1))
     jumps = np.clip(example.TF[label, :, node] * jump_per_F(model, eta, J) / spacing, -2 * size, 2 * size)
@@ -79,10 +79,10 @@ def _stationary_weights(rates: Floats) -> Floats:
 
 def at_point(model: Model, t: float, J: float, theta: float, alpha: float) -> Mixture:
     point = np.array([alpha])
-    return Mixture(point, np.ones(1), Example(model, t, np.array([J]), np.array([theta]), point).averages())
+    return Mixture(point, np.ones(1), FieldQuadrature(model, t, np.array([J]), np.array([theta]), point).averages())
 
 
-class Exact:
+class StationaryLawSolver:
     """The stationary law, on a grid that follows it. The last law found is the next one's first guess."""
 
     def __init__(self, model: Model, theta: float, mean: float, width: float) -> None:
@@ -117,7 +117,7 @@ class Exact:
         raise NoTheory("S has no stationary law that the solver can find: it diverges, or its tails are too heavy")
 
 
-class MeanField(Exact):
+class MeanFieldSolver(StationaryLawSolver):
     """The paper's closure: α sits where ⟨TF⟩ = 0."""
 
     def __call__(self, t: float, J: float, theta: float) -> Mixture:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from pblab._core.values import Floats
+from pblab._core.validation import Floats
 from pblab.theory._model import Model, NoTheory
 
 _ORDER = 5
@@ -51,7 +51,7 @@ class Averages(NamedTuple):
         return float(weights @ self.size) ** 2 / FF if FF > 0 else 0.0
 
 
-class Example:
+class FieldQuadrature:
     """The joint law of the field and the label for each α, and F on it.
 
     J and θ hold one value for each α, or one for all. Then F is evaluated once, on a grid that serves every α.

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pblab._core.problem import Problem, Start
-from pblab._core.values import Floats, real
-from pblab._plugin.learner import Learner
-from pblab._plugin.loading import RuleLike
-from pblab._plugin.schedule import EtaLike
-from pblab.theory._chain import Exact, jump_per_F, on_grid
-from pblab.theory._fields import Example
+from pblab._core.validation import Floats, real
+from pblab._rule.loading import RuleLike
+from pblab._rule.schedule import EtaLike
+from pblab._rule.setup import LearningSetup
+from pblab.theory._chain import StationaryLawSolver, jump_per_F, on_grid
+from pblab.theory._fields import FieldQuadrature
 from pblab.theory._model import Model
 
 _MAX_SITES = 2001
@@ -77,11 +77,11 @@ def stationary_law(
             None averages over the lattice's offset, as phase III does. Other rules have a continuous law.
         t: The time, for a rule or an η that depends on it.
     """
-    model = Model(Learner.of(rule, problem, eta, Start()), fixed_teacher(problem), real("t", t))
+    model = Model(LearningSetup.of(rule, problem, eta, Start()), fixed_teacher(problem), real("t", t))
     J, theta = length_and_angle(problem, Q, R)
     with np.errstate(all="ignore"):
-        law = Exact(model, theta, model.beta, theta * abs(model.bias) / model.sigma)(t, J, theta)
-        F = np.abs(Example(model, t, np.array([J]), np.array([theta]), law.alpha).TF)
+        law = StationaryLawSolver(model, theta, model.beta, theta * abs(model.bias) / model.sigma)(t, J, theta)
+        F = np.abs(FieldQuadrature(model, t, np.array([J]), np.array([theta]), law.alpha).TF)
         discrete = through is not None and np.allclose(F[F > 0], F.max(), rtol=1e-12, atol=0)
         if discrete:
             spacing, site = jump_per_F(model, model.eta(t), J) * F.max(), real("through", through) / (model.sigma * J)

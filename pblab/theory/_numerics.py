@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pblab._core.values import Floats
+from pblab._core.validation import Floats
 from pblab.theory._model import NoTheory
 
 _BUDGET = 20_000
@@ -55,7 +55,7 @@ def joined(pieces: list[Any]) -> Callable[[Floats], Floats]:
     return solution
 
 
-def fill(
+def interpolate_adaptively(
     x: Floats, evaluate: Callable[[int], Floats], tolerance: Callable[[int], Floats | float], parts: int
 ) -> Floats:
     """`evaluate` at every index of the rising x, as far as it can by interpolating a few.

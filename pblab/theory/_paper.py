@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import integrate, special
 
-from pblab._core.error import error_rates
+from pblab._core.generalization import error_rates
 from pblab._core.problem import Problem, Start, bias_length, sigma, start_in_frame
-from pblab._core.values import Floats, positive, real
+from pblab._core.validation import Floats, positive, real
 from pblab.theory._law import Law, fixed_teacher, length_and_angle
 
 

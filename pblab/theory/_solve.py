@@ -11,13 +11,13 @@ from threadpoolctl import threadpool_limits
 from pblab._core.curves import QUANTITIES, Curves, quantities, root_mean_square
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.times import example_counts, in_spans
-from pblab._core.values import Floats, one_of, warn
-from pblab._plugin.learner import Learner
-from pblab._plugin.loading import RuleLike
-from pblab._plugin.schedule import EtaLike
+from pblab._core.validation import Floats, one_of, warn
+from pblab._rule.loading import RuleLike
+from pblab._rule.schedule import EtaLike
+from pblab._rule.setup import LearningSetup
 from pblab.theory._fields import panel_rule
 from pblab.theory._model import Model, NoTheory
-from pblab.theory._numerics import fill
+from pblab.theory._numerics import interpolate_adaptively
 from pblab.theory._stationary import Stationary
 from pblab.theory._symmetry import is_symmetric
 from pblab.theory._transient import Transient
@@ -49,17 +49,17 @@ def solve(
     Where no theory applies the curves are NaN, `meta["no_theory"]` says why, and so does a warning.
     `meta["rough"]` has, for each row, the span of t in which S is relaxing (phase II) and the curve is approximate.
     """
-    learner = Learner.of(rule, problem, eta, start)
-    curves = averaged(learner, example_counts(times, problem.N) / problem.N, one_of("method", method, METHODS))
+    setup = LearningSetup.of(rule, problem, eta, start)
+    curves = averaged(setup, example_counts(times, problem.N) / problem.N, one_of("method", method, METHODS))
     if curves.meta["no_theory"]:
         warn(curves.meta["no_theory"])
     return curves
 
 
-def averaged(learner: Learner, t: Floats, method: str) -> Curves:
-    problem = learner.problem
+def averaged(setup: LearningSetup, t: Floats, method: str) -> Curves:
+    problem = setup.problem
     if problem.lambda2 is not None or not problem.bias:
-        return for_teachers(learner, t, np.array([problem.lambda2 or 0.0]), method)
+        return for_teachers(setup, t, np.array([problem.lambda2 or 0.0]), method)
     # Panels are graded towards 0, where Hebb's curve turns within (Nt)^−½.
     half = abs(problem.bias) * np.array([0.003, 0.03, 0.2, 0.8, 1.8, 3.0, 4.0])
     half = np.unique(np.minimum(half, bias_length(problem)))
@@ -68,7 +68,7 @@ def averaged(learner: Learner, t: Floats, method: str) -> Curves:
     weights *= np.exp((problem.N - 3) / 2 * np.log1p(-((lambda2 / bias_length(problem)) ** 2)))
     weights /= weights.sum()
     rarity = np.exp(np.maximum((lambda2 / problem.bias) ** 2 - 4, 0) / 2)
-    solver = _Solver(learner, t, method)
+    solver = _Solver(setup, t, method)
     table = solver.table(lambda2, rarity)
     known = np.isfinite(table).all((1, 2), keepdims=True)
     share = weights[:, None, None, None] * known
@@ -80,9 +80,9 @@ def averaged(learner: Learner, t: Floats, method: str) -> Curves:
     return solver.curves(np.array([[mean, np.hypot(within, between)]]), np.array([np.nan]))
 
 
-def for_teachers(learner: Learner, t: Floats, lambda2: Floats, method: str = "exact") -> Curves:
+def for_teachers(setup: LearningSetup, t: Floats, lambda2: Floats, method: str = "exact") -> Curves:
     """One row for each λ₂, or one for all if they are the same."""
-    solver = _Solver(learner, t, method)
+    solver = _Solver(setup, t, method)
     distinct, rows = np.unique(lambda2, return_inverse=True)
     table = solver.table(distinct, np.ones(distinct.size))
     return solver.curves(table, distinct) if distinct.size == 1 else solver.curves(table[rows], lambda2)
@@ -92,7 +92,7 @@ def for_teachers(learner: Learner, t: Floats, lambda2: Floats, method: str = "ex
 class _Solver:
     """Makes tables of shape [teachers, mean and spread, quantities, times], and keeps what is to be said of them."""
 
-    learner: Learner
+    setup: LearningSetup
     t: Floats
     method: str
     rough: dict[float, list[float]] = dataclasses.field(default_factory=dict)
@@ -100,7 +100,7 @@ class _Solver:
     endings: list[tuple[float, float, str]] = dataclasses.field(default_factory=list)
 
     def table(self, lambda2: Floats, rarity: Floats) -> Floats:
-        problem, start = self.learner.problem, self.learner.start
+        problem, start = self.setup.problem, self.setup.start
         across = np.array([[math.hypot(*start_in_frame(problem, start, value)[1:])] for value in lambda2])
         # The arrays are small: more threads gain nothing, and stall when the cores are busy.
         with threadpool_limits(1), np.errstate(all="ignore"):
@@ -113,7 +113,7 @@ class _Solver:
 
     def _several(self, lambda2: Floats, rarity: Floats) -> Floats:
         """Interpolates between a few values of λ₂, to about 0.1% times their rarity."""
-        self.symmetric = is_symmetric(self.learner)
+        self.symmetric = is_symmetric(self.setup)
         x, sources, rows = np.unique(
             np.abs(lambda2) if self.symmetric else lambda2, return_index=True, return_inverse=True
         )
@@ -123,13 +123,13 @@ class _Solver:
             by_time = np.where(in_spans(self.t, [self.rough[x[k]]])[0], np.inf, 0.01 * rarity[sources[k]])
             return np.array([[by_time], [by_time * np.inf]])
 
-        smooth = fill(x, lambda k: _smoothed(self._one(x[k])), tolerance, 2 if self.symmetric else 4)
+        smooth = interpolate_adaptively(x, lambda k: _smoothed(self._one(x[k])), tolerance, 2 if self.symmetric else 4)
         table = np.array([_restored(row) for row in smooth])[rows]
         table[:, 0, _ALONG_A] *= np.where(lambda2 == x[rows], 1, -1)[:, None, None]
         return table
 
     def _one(self, lambda2: float) -> Floats:
-        model, closure = Model(self.learner, lambda2, self.t[-1]), self.method == "mean-field"
+        model, closure = Model(self.setup, lambda2, self.t[-1]), self.method == "mean-field"
         t, columns = np.unique(self.t, return_inverse=True)
         result = np.full((2, len(QUANTITIES), t.size), np.nan)
         stage: Transient | Stationary = (transient := Transient(model, closure))
@@ -151,8 +151,8 @@ class _Solver:
         return result[..., columns]
 
     def curves(self, table: Floats, lambda2: Floats) -> Curves:
-        rough = [self._rough_span(value) for value in np.nan_to_num(lambda2, nan=self.learner.problem.bias)]
-        meta = {**self.learner.settings(), "method": self.method, "rough": rough, "no_theory": None}
+        rough = [self._rough_span(value) for value in np.nan_to_num(lambda2, nan=self.setup.problem.bias)]
+        meta = {**self.setup.settings(), "method": self.method, "rough": rough, "no_theory": None}
         if np.isnan(table).any():
             end, teacher, reason = min(self.endings, default=(0.0, math.nan, "the solver does not converge"))
             whose = f" That is for λ₂ = {teacher:.3g}; another teacher may have one." if len(self.rough) > 1 else ""

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pblab._core.curves import QUANTITIES
-from pblab._core.error import error_at_angle
-from pblab._core.values import Floats
-from pblab.theory._chain import Exact, MeanField, Mixture, at_point
+from pblab._core.generalization import error_at_angle
+from pblab._core.validation import Floats
+from pblab.theory._chain import MeanFieldSolver, Mixture, StationaryLawSolver, at_point
 from pblab.theory._model import Model, NoTheory
-from pblab.theory._numerics import fill, joined, steps
+from pblab.theory._numerics import interpolate_adaptively, joined, steps
 from pblab.theory._transient import LOG_J_LIMIT, Transient, normal_moments
 
 
@@ -34,7 +34,7 @@ class Stationary:
         self._guesses: list[tuple[float, ...]] = []
         mean, spread = (dict(zip(QUANTITIES, row[:, 0], strict=True)) for row in normal_moments(model, state[:, None]))
         guess = (mean["theta"], mean["lambda1"] / model.sigma, spread["lambda1"] / model.sigma)
-        self._chain = (MeanField if closure else Exact)(model, *guess)
+        self._chain = (MeanFieldSolver if closure else StationaryLawSolver)(model, *guess)
         y, self._t0 = np.log([mean["J"], math.tan(mean["theta"] / 2)]), 0.0
         try:
             if not model.depends_on_t:
@@ -72,8 +72,8 @@ class Stationary:
         centred = (alpha - weights @ alpha) * mean.TF  # ⟨TF⟩ vanishes over the law, so only its covariance counts
         outwards = step * model.sigma * (weights @ (mean.gTF + centred))
         towards_teacher = step * model.sigma * (weights @ (mean.eTF - omega / sine * centred))
-        heat = step * (step * (weights @ mean.FF)) / 2
-        return math.exp(clock) * np.array([outwards + heat, (heat * omega / sine - towards_teacher) / sine])
+        diffusion = step * (step * (weights @ mean.FF)) / 2
+        return math.exp(clock) * np.array([outwards + diffusion, (diffusion * omega / sine - towards_teacher) / sine])
 
     def _jacobian(self, clock: float, y: Floats) -> Floats:
         """By steps far longer than LSODA's own, which would see only the moving of the grid."""
@@ -95,7 +95,7 @@ class Stationary:
             return np.array([mean, width / theta[index], np.log(E_g / theta[index]), spread])
 
         parts = math.ceil((clock[-1] - clock[0]) / 1.5) + 2
-        alpha, width, log_ratio, spread = fill(clock, summary, lambda _: 5e-4, parts).T
+        alpha, width, log_ratio, spread = interpolate_adaptively(clock, summary, lambda _: 5e-4, parts).T
         lambda1, E_g, omega = model.sigma * alpha, theta * np.exp(log_ratio), np.cos(theta)
         means = {"Q": J * J, "R": J * omega, "S": J * lambda1, "E_g": E_g, "J": J, "omega": omega}
         means |= {"theta": theta, "lambda1": lambda1}

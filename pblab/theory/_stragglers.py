@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from pblab._core.values import Floats
+from pblab._core.validation import Floats
 from pblab.theory._fields import Averages, mean_and_width
 from pblab.theory._model import Model, NoTheory
 

@@ -6,17 +6,17 @@ the curve. Values on probes cannot prove that, so it is read off the captured pr
 
 import numpy as np
 
-from pblab._plugin import probes
-from pblab._plugin.learner import Learner
-from pblab._plugin.program import Program
+from pblab._compiler.program import Program
+from pblab._rule import probes
+from pblab._rule.setup import LearningSetup
 
 _REVERSED = ("u", "T", "lambda1", "lambda2")
 _EVEN, _ODD, _UNKNOWN = 1, -1, 0
 
 
-def is_symmetric(learner: Learner) -> bool:
-    rule = learner.rule
-    if learner.start.S or rule.program is None or _parity(rule.program) != _EVEN:
+def is_symmetric(setup: LearningSetup) -> bool:
+    rule = setup.rule
+    if setup.start.S or rule.program is None or _parity(rule.program) != _EVEN:
         return False
     inputs = probes.all_inputs()
     reversed_inputs = inputs | {name: -inputs[name] for name in _REVERSED}

@@ -13,8 +13,8 @@ import numpy as np
 
 from pblab._core.curves import QUANTITIES, quantities, root_mean_square
 from pblab._core.problem import start_in_frame
-from pblab._core.values import Floats
-from pblab.theory._fields import Averages, Example, density, panel_rule
+from pblab._core.validation import Floats
+from pblab.theory._fields import Averages, FieldQuadrature, density, panel_rule
 from pblab.theory._model import Model, NoTheory
 from pblab.theory._numerics import joined, steps
 from pblab.theory._stragglers import Stragglers
@@ -32,8 +32,8 @@ class Flow(NamedTuple):
     slope: Floats
     rate: float  # at which S relaxes
     lag: float  # the distance from the relaxed law, in widths
-    bend: float  # how far, in widths, what a normal law leaves out can have moved it
-    pace: float  # at which the student changes
+    non_normality: float  # how far, in widths, what a normal law leaves out can have moved it
+    change_rate: float  # at which the student changes
     updates: float  # the share of examples that move it
     law: tuple[Floats, Floats, Averages]  # values of S, their weights, and the averages at each
 
@@ -46,25 +46,25 @@ def flow(model: Model, t: float, state: Floats) -> Flow:
     J = np.hypot(R, across)
     theta = np.where(J == 0, np.pi / 2, np.arctan2(across, R))
     alpha = n * (model.b * R + model.c * d) / (sigma * np.where(J == 0, 1, J))
-    mean = Example(model, t, J, theta, alpha).averages()
+    mean = FieldQuadrature(model, t, J, theta, alpha).averages()
     towards_teacher = eta * sigma * (np.cos(theta) * mean.gTF + np.sin(theta) * mean.eTF)
     outwards = eta * sigma * (np.sin(theta) * mean.gTF - np.cos(theta) * mean.eTF) / np.where(across == 0, 1, across)
     dR, dd = towards_teacher + eta * n * model.b * mean.TF, outwards * d + eta * n * model.c * mean.TF
     force = model.b * dR + model.c * dd
-    drift, tilt, heat = (float(weights @ values) for values in (force, nodes * force, eta**2 * mean.FF))
+    drift, tilt, diffusion = (float(weights @ values) for values in (force, nodes * force, eta**2 * mean.FF))
     share = (n**2 + sigma**2) / model.N if n else 0.0  # of an update's squared length that lies along A
-    dv = 2 * width * tilt + share * heat - drift**2 / model.N if n else 0.0
-    slope = np.array([weights @ dR, weights @ dd, 2 * p * p * (weights @ outwards) + (1 - share) * heat, dv])
+    dv = 2 * width * tilt + share * diffusion - drift**2 / model.N if n else 0.0
+    slope = np.array([weights @ dR, weights @ dd, 2 * p * p * (weights @ outwards) + (1 - share) * diffusion, dv])
     updates, law = mean.share_moving(weights), (n * (model.b * R + model.c * d), weights, mean)
     if not width:
         return Flow(slope, 0.0, math.inf, 0.0, 0.0, updates, law)
     rate = -tilt / width
     memory = min(t, 1 / rate) if rate > 0 else t
     curved = math.sqrt(weights @ ((force - drift - tilt * nodes) * memory / width) ** 2)
-    uneven = math.sqrt(weights @ (eta**2 * mean.FF / heat - 1) ** 2) if heat else 0.0
-    bend = curved + uneven * min(1, share * heat * memory / width**2) / 4
+    uneven = math.sqrt(weights @ (eta**2 * mean.FF / diffusion - 1) ** 2) if diffusion else 0.0
+    non_normality = curved + uneven * min(1, share * diffusion * memory / width**2) / 4
     lag = max(abs(drift) / width, abs(dv) / (2 * width**2)) / rate if rate > 0 else math.inf
-    return Flow(slope, rate, lag, bend, math.sqrt(heat) / (weights @ J), updates, law)
+    return Flow(slope, rate, lag, non_normality, math.sqrt(diffusion) / (weights @ J), updates, law)
 
 
 class Transient:
@@ -79,7 +79,7 @@ class Transient:
 
     def __init__(self, model: Model, closure: bool) -> None:
         self._model, self._closure, self.stragglers = model, closure, Stragglers(model)
-        R, d, p = start_in_frame(model.learner.problem, model.learner.start, model.lambda2)
+        R, d, p = start_in_frame(model.setup.problem, model.setup.start, model.lambda2)
         self.state = np.array([R, d, p * p, 0.0])
         self._by_example, self._pieces = [self.state], list[Any]()
         self.end, self.settled = 0.0, False
@@ -95,10 +95,12 @@ class Transient:
     def _follow(self, last: float) -> None:
         bent_since, change = math.inf, 0.0
         for t, state, now in self._path():
-            if now.bend > _ROUGH or abs(now.rate) > _FAST * self._model.N:
+            if now.non_normality > _ROUGH or abs(now.rate) > _FAST * self._model.N:
                 self.rough = [self.rough[0] if self.rough else self.end, t]
-            bent = now.bend > _BENT
-            bent_since, change = (min(bent_since, t), change + now.pace * (t - self.end)) if bent else (math.inf, 0.0)
+            bent = now.non_normality > _BENT
+            bent_since, change = (
+                (min(bent_since, t), change + now.change_rate * (t - self.end)) if bent else (math.inf, 0.0)
+            )
             self.end, self.state = t, state
             self.stragglers.watch(t, *now.law)
             if self._has_settled(now):
@@ -118,7 +120,7 @@ class Transient:
         # Phase III is the limit N → ∞. Where |A| is not large a normal law at finite N is nearer, if it holds.
         along_A = max(model.b**2, ((model.b * R + model.c * d) ** 2 + v) / (R * R + d * d + pp + v))
         large = model.bias_length**2 >= 20 and along_A <= max(1e-3, model.bias**4 / 4)
-        return now.lag < 0.01 + 1 / model.bias_length**2 and (large or self._closure or now.bend > _ROUGH)
+        return now.lag < 0.01 + 1 / model.bias_length**2 and (large or self._closure or now.non_normality > _ROUGH)
 
     def _path(self) -> Iterator[tuple[float, Floats, Flow]]:
         model, state = self._model, self.state

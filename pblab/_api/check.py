@@ -1,0 +1,43 @@
+"""Checking a rule without running it."""
+
+from dataclasses import dataclass
+
+from pblab._engines.base import Unavailable, program_of
+from pblab._engines.cpu.native_rule import native_rule, rule_source
+from pblab._rule.contract import ValidatedRule
+from pblab._rule.loading import RuleLike, as_rule
+from pblab._rule.rule import name_of
+
+
+@dataclass(frozen=True)
+class RuleReport:
+    """A rule that keeps the contract.
+
+    Attributes:
+        engine: The engine that `auto` gives it on the CPU, and `reason` why.
+        source: The code generated for it, if it compiles.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    engine: str
+    reason: str
+    source: str | None
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}({', '.join(self.inputs)}) keeps the contract: right shape, finite, elementwise, "
+            f"deterministic, inputs and state unchanged.\nEngine: {self.engine}, because {self.reason}."
+        )
+
+
+def check_rule(rule: RuleLike) -> RuleReport:
+    """Test a rule's contract, and say which engine it gets. A breach raises a ValueError with its line and a remedy."""
+    checked = ValidatedRule(as_rule(rule))
+    name = name_of(checked.rule)
+    try:
+        native_rule(checked)
+    except Unavailable as reason:
+        return RuleReport(name, checked.inputs, "torch", str(reason), None)
+    source = rule_source(program_of(checked), checked.dtype)
+    return RuleReport(name, checked.inputs, "fused", "it compiles, and the code gives the module's values", source)

@@ -1,0 +1,60 @@
+"""Learning curves by simulation."""
+
+import os
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+
+from pblab._api.driver import run_together
+from pblab._api.job import Job
+from pblab._api.simulation import concerns
+from pblab._core.curves import Curves
+from pblab._core.problem import Problem, Start
+from pblab._core.validation import warn
+from pblab._rule.loading import RuleLike
+from pblab._rule.schedule import EtaLike
+
+
+def simulate(
+    rule: RuleLike,
+    problem: Problem,
+    times: ArrayLike,
+    *,
+    eta: EtaLike = 1.0,
+    start: Start = Start(),
+    runs: int | range = 1,
+    seed: int = 0,
+    engine: str = "auto",
+    device: str | torch.device = "cpu",
+    dtype: str | torch.dtype = "float64",
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    theory: bool = True,
+) -> Curves:
+    """Let students learn on-line, J ← J + (η/N) ξ T F[J, u, T], and record their order parameters.
+
+    Args:
+        rule: A `Rule`, a function of (J, u, T), a rule's name or the path of a `.py` file.
+        times: Rising values of t = examples / N, each rounded to a whole example. One number stands for 0, every
+            10^(k/20) below it, and itself.
+        eta: The learning rate: a number, or an elementwise function of a tensor of t.
+        runs: A count, or a range of run indices. A run depends only on its index and the seed.
+        engine: "fused" is compiled, "torch" takes any valid rule, and "auto" takes the first that can. "reduced"
+            costs the same at any N, and is right up to O(N^−½).
+        dtype: "float64" or "float32".
+        out: A folder for settings, checkpoints, a figure and TensorBoard. The same call with the same folder
+            returns, resumes or extends the run that it holds.
+        overwrite: Replace the run in `out`.
+        progress: Whether to show a bar. By default a terminal or a notebook gets one.
+        theory: Whether `out` also gets the theory.
+
+    A run that diverges or underflows is NaN from there on. It is listed in `meta["failures"]`, with a warning.
+    """
+    options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "device": device, "dtype": dtype}
+    job = Job.of(rule, problem, times, eta=eta, start=start, **options)
+    (curves,) = run_together([job], [] if out is None else [out], overwrite=overwrite, progress=progress, theory=theory)
+    for concern in concerns(curves.meta):
+        warn(concern)
+    return curves

@@ -1,0 +1,1 @@
+"""From a call of torch code to a straight-line program."""

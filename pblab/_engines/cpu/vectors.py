@@ -1,0 +1,235 @@
+"""LLVM's portable vectors, for Numba. A loop over packed bits is not one that the compiler vectorises by itself.
+
+Vectors take the operators + − * & | ^ >>, with a scalar on either side.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from pblab._engines.cpu.cache import target
+
+HAS_MASK_REGISTERS = "+avx512f" in target()[2]
+MAX_LANES = 64
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(name=f"Vector({dtype}, {count})")
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.count))
+
+
+def _vector_of(array: Any) -> Vector:
+    """Several registers wide, so that one's latency hides behind the others' work."""
+    if array.dtype == types.int16:
+        return Vector(array.dtype, 32)
+    registers = 4 if isinstance(array.dtype, types.Float) else 2  # the generator's state would not fit in four each
+    return Vector(array.dtype, registers * (512 if HAS_MASK_REGISTERS else 256) // array.dtype.bitwidth)
+
+
+def _pick(builder: Any, first: Any, second: Any, places: Any) -> Any:
+    places = list(places)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(places)), places))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, given, vector.dtype), _INT32(0))
+    return _pick(builder, first, empty, [0] * vector.count)
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, element: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), element.as_pointer())
+
+
+def _add(builder: Any, vector: Vector, first: Any, second: Any) -> Any:
+    return (builder.fadd if isinstance(vector.dtype, types.Float) else builder.add)(first, second)
+
+
+def _define(function: Any, on_integers: str, on_floats: str = "") -> None:
+    @type_callable(function)
+    def result_type(context: Any) -> Any:
+        return lambda left, right: next((side for side in (left, right) if isinstance(side, Vector)), None)
+
+    @lower_builtin(function, Vector, Vector)
+    @lower_builtin(function, Vector, types.Number)
+    @lower_builtin(function, types.Number, Vector)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = signature.return_type
+        sides = [_broadcast(context, builder, *side, vector) for side in zip(values, signature.args, strict=True)]
+        return getattr(builder, on_floats if isinstance(vector.dtype, types.Float) else on_integers)(*sides)
+
+
+_define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
+_define(operator.and_, "and_")
+_define(operator.or_, "or_")
+_define(operator.xor, "xor")
+_define(operator.rshift, "lshr")
+
+
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
+    """How many of this array's elements make a vector."""
+    return types.int64(array), lambda *_: _INT64(_vector_of(array).count)
+
+
+@intrinsic
+def filled(typing: Any, array: Any, value: Any) -> Any:
+    """A vector of this array's kind with the value in every lane."""
+    vector = _vector_of(array)
+    return vector(array, value), lambda context, builder, _, args: _broadcast(context, builder, args[1], value, vector)
+
+
+@intrinsic
+def pointer_to(typing: Any, array: Any, index: Any) -> Any:
+    """In place of a slice, which a function without reference counts cannot return."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _pointer(context, builder, array, args[0], args[1], context.get_value_type(array.dtype))
+
+    return types.CPointer(array.dtype)(array, types.int64), code
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_value_type(signature.return_type)
+        return builder.load(_pointer(context, builder, array, args[0], args[1], element), align=2)
+
+    return _vector_of(array)(array, types.int64), code
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _pointer(context, builder, array, args[0], args[1], args[2].type), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64, vector), code
+
+
+@intrinsic
+def widened(typing: Any, vector: Any) -> Any:
+    """The same lanes in float64 or int32."""
+    floating = isinstance(vector.dtype, types.Float)
+    wide = Vector(types.float64 if floating else types.int32, vector.count)
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        extend = builder.fpext if floating else builder.sext
+        return args[0] if vector == wide else extend(args[0], context.get_value_type(wide))
+
+    return wide(vector), code
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes, always in one order."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, count = args[0], vector.count
+        while count > 1:
+            count //= 2
+            low, high = (_pick(builder, value, value, range(first, first + count)) for first in (0, count))
+            value = _add(builder, vector, low, high)
+        return builder.extract_element(value, _INT32(0))
+
+    return vector.dtype(vector), code
+
+
+def _multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    name = f"llvm.fmuladd.v{addend.type.count}{addend.type.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(addend.type, [addend.type] * 3), name)
+    return builder.call(function, [first, second, addend])
+
+
+@intrinsic
+def add_square(typing: Any, vector: Any, root: Any) -> Any:
+    return vector(vector, root), lambda context, builder, _, args: _multiply_add(builder, args[1], args[1], args[0])
+
+
+@intrinsic
+def add_where(typing: Any, bits: Any, index: Any, vector: Any, addend: Any) -> Any:
+    """The vector, plus the addend in the lanes whose bits are set. `index` counts the bits in whole vectors."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.gep(builder.bitcast(args[0], ir.IntType(vector.count).as_pointer()), [args[1]])
+        mask = builder.load(pointer, align=1)
+        sums, terms = args[2:]
+        if HAS_MASK_REGISTERS:
+            flags = builder.bitcast(mask, ir.VectorType(ir.IntType(1), vector.count))
+            return builder.select(flags, _add(builder, vector, sums, terms), sums)
+        if vector.dtype == types.int16:
+            return builder.add(
+                sums, builder.select(_are_set(context, builder, pointer, vector), terms, terms.type(None))
+            )
+        return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), terms, sums)
+
+    return vector(bits, types.int64, vector, vector), code
+
+
+def _are_set(context: Any, builder: Any, pointer: Any, vector: Vector) -> Any:
+    """Each lane gets a copy of its 16 bits, and tests its own."""
+    piece, words = Vector(types.int16, 16), builder.bitcast(pointer, ir.IntType(16).as_pointer())
+    own = context.get_value_type(piece)([1 << bit for bit in range(16)])
+    loaded = (builder.load(builder.gep(words, [_INT32(k)]), align=1) for k in range(vector.count // 16))
+    copies = (_broadcast(context, builder, word, types.int16, piece) for word in loaded)
+    return _joined(builder, [builder.icmp_unsigned("==", builder.and_(copy, own), own) for copy in copies])
+
+
+def _zeros_and_ones(context: Any, builder: Any, mask: Any, vector: Vector) -> Any:
+    """Without mask registers it is quickest to look each 32-byte piece up in a table."""
+    width = 256 // vector.dtype.bitwidth
+    piece = ir.VectorType(context.get_value_type(vector.dtype), width)
+    name = f"pblab_bits_{vector.dtype}"
+    if name not in builder.module.globals:
+        rows = [piece([float(row >> bit & 1) for bit in range(width)]) for row in range(2**width)]
+        cgutils.global_constant(builder.module, name, ir.ArrayType(piece, len(rows))(rows)).align = 32
+    table, wide = builder.module.globals[name], builder.zext(mask, _INT64)
+    places = [builder.and_(builder.lshr(wide, _INT64(k)), _INT64(2**width - 1)) for k in range(0, vector.count, width)]
+    return _joined(builder, [builder.load(builder.gep(table, [_INT32(0), place])) for place in places])
+
+
+def _joined(builder: Any, pieces: list[Any]) -> Any:
+    while len(pieces) > 1:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [_pick(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+    return pieces[0]
+
+
+@intrinsic
+def any_set(typing: Any, vector: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name, kind = f"llvm.vector.reduce.or.v{vector.count}i64", ir.FunctionType(_INT64, [args[0].type])
+        union = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        return builder.icmp_unsigned("!=", union, _INT64(0))
+
+    return types.boolean(vector), code
+
+
+@intrinsic
+def store_pairs(typing: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Stores first[0], second[0], first[1], second[1], …"""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        both = _pick(builder, args[2], args[3], (k // 2 + k % 2 * first.count for k in range(2 * first.count)))
+        builder.store(both, _pointer(context, builder, array, args[0], args[1], both.type), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64, first, second), code

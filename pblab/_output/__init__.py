@@ -1,1 +1,0 @@
-"""All that pblab writes: run folders, TensorBoard events and figures."""

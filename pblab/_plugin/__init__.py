@@ -1,1 +1,0 @@
-"""Rules: how they are found, checked, called and captured as scalar programs."""

@@ -1,0 +1,1 @@
+"""Rules and schedules: how they are found, frozen, checked and called."""

@@ -1,0 +1,1 @@
+"""Where teachers, starts and examples come from."""

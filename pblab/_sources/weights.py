@@ -1,0 +1,53 @@
+"""Each run's teacher and first student. Sums are NumPy's own, since BLAS may round by thread count and alignment."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from pblab._core.problem import Problem, Start, bias_length, start_in_frame
+from pblab._core.validation import Floats, Integers
+from pblab._sources.stream import Purpose, key_for, words
+
+_FIRST = np.zeros(1, np.int64)  # as an array, so that products wrap as the other words do
+
+
+def _uniform(high: Integers, low: Integers) -> Floats:
+    return (((high << 20) | (low >> 12)) + 0.5) / 2.0**52
+
+
+def _cosines(N: int, seed: int, runs: Integers) -> Floats:
+    """The cosine between a uniformly random direction and (1, …, 1), which is a function of Student's t."""
+    t: Floats = special.stdtrit(N - 1, _uniform(*words(key_for(seed, Purpose.OVERLAP), runs, _FIRST, 0, 0)[:2]))
+    return t / np.sqrt(t**2 + N - 1)
+
+
+def teacher_overlaps(problem: Problem, seed: int, runs: Integers) -> Floats:
+    """Each run's λ₂, at a cost that does not depend on N."""
+    if problem.lambda2 is not None:
+        return np.full(runs.shape, problem.lambda2)
+    return problem.bias * math.sqrt(problem.N) * _cosines(problem.N, seed, runs) + 0.0
+
+
+def _directions(purpose: Purpose, seed: int, runs: Integers, *others: Floats) -> Floats:
+    """For each run a uniformly random unit vector, perpendicular to the orthonormal `others`."""
+    N = others[0].shape[-1]
+    w0, w1, w2, w3 = words(key_for(seed, purpose), runs[:, None], _FIRST, np.arange((N + 1) // 2), 0)
+    uniform = np.stack([_uniform(w0, w1), _uniform(w2, w3)], axis=2).reshape(len(runs), -1)
+    vectors: Floats = special.ndtri(uniform[:, :N])
+    for other in others * 2:  # twice, to remove the rounding of the first pass
+        vectors -= (vectors * other).sum(1, keepdims=True) * other
+    vectors /= np.sqrt((vectors**2).sum(1, keepdims=True))
+    return vectors
+
+
+def teachers_and_students(problem: Problem, start: Start, seed: int, runs: Integers) -> tuple[Floats, Floats]:
+    overlaps = teacher_overlaps(problem, seed, runs)
+    along = np.full(problem.N, math.copysign(problem.N**-0.5, problem.bias or 1))
+    across = _directions(Purpose.TEACHER, seed, runs, along)
+    b = np.clip(overlaps / bias_length(problem), -1, 1) if problem.bias else _cosines(problem.N, seed, runs)
+    b, c = b[:, None], np.sqrt((1 - b) * (1 + b))[:, None]
+    teachers, remainders = b * along + c * across, c * along - b * across
+    R, d, p = np.array([start_in_frame(problem, start, value) for value in overlaps.tolist()]).T[..., None]
+    free = _directions(Purpose.START, seed, runs, *((along, across) if problem.bias else (teachers,)))
+    return teachers, R * teachers + d * remainders + p * free

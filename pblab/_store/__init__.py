@@ -1,0 +1,1 @@
+"""The record: file formats and the run folder."""

@@ -1,0 +1,1 @@
+"""Views of the record: TensorBoard, figures and tables."""
