@@ -11,24 +11,29 @@ if not (Path(__file__).parent / "rules").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
-    from pblab import theory
+    from pblab import remedies, theory
     from pblab._api.check import check_rule
     from pblab._api.compare import Agreement, compare
     from pblab._api.examples import examples
+    from pblab._api.load import load
     from pblab._api.simulate import simulate
     from pblab._api.study import Sweep
     from pblab._api.sweep import sweep
+    from pblab._api.train import train
     from pblab._api.tune import tune
     from pblab._core.curves import Curves
+    from pblab._core.data import Data
     from pblab._core.problem import Problem, Start
     from pblab._rule.loading import load_rule
-    from pblab._rule.rule import Rule
-    from pblab._store.files import load
+    from pblab._rule.rule import Example, Remedy, Rule
 
 __all__ = [
     "Agreement",
     "Curves",
+    "Data",
+    "Example",
     "Problem",
+    "Remedy",
     "Rule",
     "Start",
     "Sweep",
@@ -37,9 +42,11 @@ __all__ = [
     "examples",
     "load",
     "load_rule",
+    "remedies",
     "simulate",
     "sweep",
     "theory",
+    "train",
     "tune",
 ]
 
@@ -47,25 +54,29 @@ __all__ = [
 _HOMES = {
     "Agreement": "_api.compare",
     "Curves": "_core.curves",
+    "Data": "_core.data",
+    "Example": "_rule.rule",
     "Problem": "_core.problem",
+    "Remedy": "_rule.rule",
     "Rule": "_rule.rule",
     "Start": "_core.problem",
     "Sweep": "_api.study",
     "check_rule": "_api.check",
     "compare": "_api.compare",
     "examples": "_api.examples",
-    "load": "_store.files",
+    "load": "_api.load",
     "load_rule": "_rule.loading",
     "simulate": "_api.simulate",
     "sweep": "_api.sweep",
+    "train": "_api.train",
     "tune": "_api.tune",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "theory":
-            return importlib.import_module("pblab.theory")
+        if name in ("remedies", "theory"):
+            return importlib.import_module(f"pblab.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'pblab' has no attribute {name!r}")
         return getattr(importlib.import_module(f"pblab.{_HOMES[name]}"), name)

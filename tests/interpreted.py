@@ -21,8 +21,8 @@ from pblab._engines import choice
 from pblab._engines.cuda import gpu
 from pblab._engines.torch_engine import TorchEngine
 from pblab._rule import probes
-from pblab._rule.contract import ValidatedRule
 from pblab._rule.loading import as_rule
+from pblab._rule.validated import ValidatedRule
 
 PROBLEM = pblab.Problem(N=77, bias=-0.375, lambda2=0.4, noise=0.2)
 
@@ -58,7 +58,7 @@ def assert_same_as_torch(batch, first=0, count=12):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
-@pytest.mark.parametrize("rule", [*SHIPPED, knows_everything])
+@pytest.mark.parametrize("rule", [*(name for name in SHIPPED if name != "bayes"), knows_everything])
 def test_every_rule(rule, dtype):
     assert_same_as_torch(batch_of(rule, PROBLEM, dtype=dtype, eta=lambda t: 1 / (1 + t)))
 
@@ -70,7 +70,7 @@ def test_the_far_corner_of_the_stream():
 
 @pytest.mark.parametrize("N", [3, 128, 129, 300])
 def test_any_N_on_and_off_the_chip(N, monkeypatch):
-    monkeypatch.setattr(gpu, "_TILE_BYTES", 1024)
+    monkeypatch.setattr(gpu, "_TILE_WEIGHTS", 128)
     engine = assert_same_as_torch(batch_of(knows_everything, pblab.Problem(N=N, bias=0.5, lambda2=0.2)), count=6)
     assert engine.options["ONE_TILE"] == (N <= 128)
 

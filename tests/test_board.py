@@ -55,7 +55,7 @@ def test_a_real_server_shows_everything(run, loader):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
             line = next(line for line in server.stdout if "http://localhost:" in line)
-            assert loader == "fast" or line.strip().endswith("/?smoothing=0#timeseries")
+            assert loader == "fast" or "/?smoothing=0&" in line
             url = re.search(r"http://localhost:\d+/", line)[0]
             for name, source in (("simulation", curves), ("theory", curves.theory)):
                 points = served(url, "scalars/scalars", lambda rows: len(rows) == 1500, run=f"mine/{name}", tag="E_g")

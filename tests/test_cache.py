@@ -10,7 +10,7 @@ from pblab._engines.cpu import cache
 
 COUNT_COMPILATIONS = """
 import numba.core.event, pblab
-from pblab._rule.contract import ValidatedRule
+from pblab._rule.validated import ValidatedRule
 from pblab._engines.cpu.native_rule import native_rule
 with numba.core.event.install_recorder("numba:run_pass") as recorder:
     native_rule(ValidatedRule(pblab.load_rule("margin")))

@@ -1,5 +1,3 @@
-import ctypes
-
 import numpy as np
 import pytest
 import torch
@@ -8,10 +6,10 @@ from support import SMALL
 
 import pblab
 from pblab._compiler.program import OPERATORS
-from pblab._engines.cpu.native_rule import native_rule
-from pblab._rule.contract import ValidatedRule
+from pblab._engines.cpu.native_rule import native_outputs, native_rule
 from pblab._rule.loading import as_rule
 from pblab._rule.rule import INPUTS
+from pblab._rule.validated import ValidatedRule
 
 
 def assert_compiles_to_itself(function, dtype):
@@ -19,9 +17,8 @@ def assert_compiles_to_itself(function, dtype):
     rule, generator = ValidatedRule(as_rule(function), dtype), np.random.default_rng(0)
     rows = generator.normal(size=(200, len(INPUTS))) * 2
     rows[:, 0], rows[:, 2] = np.abs(rows[:, 0]), np.sign(rows[:, 2])
-    expected = rule.on_arrays(dict(zip(INPUTS, rows.T, strict=True)))
-    compiled, rows = native_rule(rule), np.hstack([rows, np.tile(rule.program.constants, (200, 1))])
-    found = [compiled.ctypes(row.ctypes.data_as(ctypes.POINTER(ctypes.c_double))) for row in rows]
+    expected = rule.on_arrays(inputs := dict(zip(INPUTS, rows.T, strict=True)))
+    found = native_outputs(rule, "forward", native_rule(rule)["forward"], inputs)["F"]
     tolerance = 500 * torch.finfo(dtype).eps
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
@@ -90,7 +87,10 @@ def through_numpy(J, u, T):
     return torch.from_numpy(1 / (1 + np.exp(3 * (u * T).numpy())))
 
 
-@pytest.mark.parametrize(("rule", "operator"), [(Network(), "stack"), (through_numpy, "numpy")])
+@pytest.mark.parametrize(
+    ("rule", "operator"),
+    [(lambda J, u, T: (3 * u * T).neg().sigmoid() * J.mul(0).cos().lgamma().exp(), "lgamma"), (through_numpy, "numpy")],
+)
 def test_a_rule_that_cannot_be_compiled_runs_on_torch(rule, operator):
     with pytest.warns(RuntimeWarning, match=rf"slower.*{operator} \(test_capture.py:\d+\)") as caught:
         curves = pblab.simulate(rule, SMALL, [2])

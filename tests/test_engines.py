@@ -34,7 +34,8 @@ def numpy_loop(rule, problem, count, run, eta, start):
     """The model's definition, on the examples that the run is said to see."""
     first = simulate(rule, problem, [0], start=start, runs=range(run, run + 1), seed=5, engine="torch")
     student, teacher = first.student[0].copy(), first.teacher[0]
-    module = pblab.load_rule(rule).forward if isinstance(rule, str) else rule
+    loaded = pblab.load_rule(rule) if isinstance(rule, str) else None
+    module = loaded.forward if loaded else rule
     wanted = module.__code__.co_varnames[module.__code__.co_argcount :][: module.__code__.co_kwonlyargcount]
     for m, (xi, T) in enumerate(zip(*pblab.examples(problem, count, seed=5, run=run), strict=True)):
         J = np.linalg.norm(student)
@@ -42,7 +43,9 @@ def numpy_loop(rule, problem, count, run, eta, start):
         known = {"t": t, "omega": omega, "theta": np.arccos(omega), "lambda1": problem.bias * student.sum() / J}
         known["lambda2"] = problem.bias * teacher.sum()
         tensors = [torch.tensor(value, dtype=torch.float64) for value in (J, student @ xi, T, *map(known.get, wanted))]
-        F = float(module(*tensors[:3], **dict(zip(wanted, tensors[3:], strict=True))))
+        F = module(*tensors[:3], **dict(zip(wanted, tensors[3:], strict=True))).item()
+        if loaded:
+            loaded.update_memory(pblab.Example(*tensors[:3], F, None, None, m, problem.N, None))
         student += (eta(t) if callable(eta) else eta) / problem.N * xi * T * F
     return student
 
@@ -152,11 +155,12 @@ def test_a_teacher_along_the_bias_votes_by_majority(N, dtype):
 
 @pytest.mark.parametrize("engine", ["fused", "reduced"])
 def test_a_batch_too_large_for_one_slice_is_not_stepped_example_by_example(engine, monkeypatch):
-    sizes, advance = [], native.Native.advance
+    sizes, advance = [], native.Native.advance_together
     expected = simulate("perceptron", SMALL, [10], runs=3, engine=engine)
-    monkeypatch.setattr(native, "_SHARE_WORK", 1)
+    monkeypatch.setattr(native, "_SHARE_WORK", 64 * 200)
     monkeypatch.setattr(native.Native, "slice_seconds", 1e-9)
-    monkeypatch.setattr(native.Native, "advance", lambda *call: sizes.append(call[2][-1] - call[1]) or advance(*call))
+    spy = staticmethod(lambda *call: sizes.append(call[2][-1] - call[1]) or advance(*call))
+    monkeypatch.setattr(native.Native, "advance_together", spy)
     assert_identical(simulate("perceptron", SMALL, [10], runs=3, engine=engine), expected)
     assert sizes == [64] * 7 + [62]
 

@@ -11,7 +11,7 @@ from support import ROOT, SHIPPED, SMALL, batch_of, knows_everything
 
 import pblab
 from pblab._api import job
-from pblab._engines import choice
+from pblab._engines import choice, devices
 from pblab._engines.torch_engine import TorchEngine
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
@@ -68,15 +68,21 @@ def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "rule", [*SHIPPED, knows_everything, *(AWKWARD[name] for name in ("where", "constants", "casts"))]
+    "rule",
+    [
+        *SHIPPED,
+        "bayes+centred+averaged",
+        knows_everything,
+        *(AWKWARD[name] for name in ("where", "constants", "casts")),
+    ],
 )
 def test_the_torch_loop_never_reads_from_its_device(rule):
     """A meta tensor has no values, so any wait for one raises, as does most mixing of devices."""
     engine = TorchEngine(
         batch_of(rule, pblab.Problem(N=200, bias=0.5, noise=0.1), device="meta", eta=lambda t: 1 / (1 + t))
     )
-    records = engine.walk(0, np.array([0, 2]))
-    assert records.is_meta and records.shape == (4, 2, 2) and engine.student.is_meta
+    records = engine.walk(0, np.array([0, 2]))[0]
+    assert records.is_meta and records.shape[1:] == (2, 2) and engine.student.is_meta
 
 
 def test_a_rule_that_needs_the_host_is_refused_on_a_device():
@@ -98,8 +104,8 @@ def test_without_triton_auto_falls_back_and_fused_is_an_error(monkeypatch):
 def test_too_little_gpu_memory_and_no_float64(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**20, 2**30))
-    monkeypatch.setattr(choice, "computes_in", lambda dtype, device: dtype == torch.float32)
-    with pytest.raises(ValueError, match="has no float64"):
+    monkeypatch.setattr(devices, "why_not", lambda dtype, device: None if dtype == torch.float32 else "no doubles")
+    with pytest.raises(ValueError, match="has no float64 .no doubles"):
         job.Job.of("hebb", SMALL, 1, device="cuda")
     with pytest.raises(ValueError, match="On the GPU, 10,000 runs"):
         job.Job.of("hebb", SMALL, 1, device="cuda", dtype="float32", runs=10_000)

@@ -17,7 +17,6 @@ from support import QUANTITIES, ROOT, SMALL, assert_identical, events
 import pblab
 from pblab import Problem, Start, simulate
 from pblab._api import checkpointer as keeping
-from pblab._api import compare
 from pblab._engines.base import Engine
 
 QUICK = {"runs": 3, "theory": False}
@@ -30,7 +29,7 @@ def contents(folder):
 def test_what_a_folder_holds():
     curves = simulate("perceptron", SMALL, 3, runs=4, out="run")
     settings = json.loads(Path("run/pblab.json").read_text())
-    assert (settings["format"], settings["bias"], settings["versions"]["pblab"]) == (1, 0.5, pblab.__version__)
+    assert (settings["format"], settings["bias"], settings["versions"]["pblab"]) == (2, 0.5, pblab.__version__)
     assert Path("run/figure.png").read_bytes().startswith(b"\x89PNG")
     loaded = pblab.load("run")
     assert_identical(loaded, curves)
@@ -140,7 +139,7 @@ def test_only_pblabs_files_are_ever_removed():
     with pytest.raises(ValueError, match="not a pblab run"):
         simulate("hebb", SMALL, 1, out="other", overwrite=True)
     assert all(path.read_text() == "mine" for path in mine)
-    assert pblab.load("run").theory is None and not list(Path("run/theory").iterdir())
+    assert pblab.load("run").theory is None and not events("run/theory")
 
 
 @pytest.mark.usefixtures("no_figure")
@@ -175,7 +174,7 @@ def test_a_full_disk_leaves_the_last_good_state(monkeypatch):
 
 @pytest.mark.usefixtures("no_figure")
 def test_a_failure_of_the_theory_costs_nothing(monkeypatch):
-    monkeypatch.setattr(compare, "for_teachers", lambda *_: 1 / 0)
+    monkeypatch.setattr("pblab.theory._solve.for_teachers", lambda *_, **__: 1 / 0)
     with pytest.warns(RuntimeWarning, match="theory of hebb failed"):
         simulate("hebb", SMALL, 1, out="run")
     assert_identical(pblab.load("run"), simulate("hebb", SMALL, 1))
@@ -187,7 +186,7 @@ def test_load_runs_no_code_and_knows_its_limits():
             return Path("sprung").touch, ()
 
     np.savez("trap.npz", format=1, meta=np.array([Trap()], object))
-    np.savez("future.npz", format=2)
+    np.savez("future.npz", format=3)
     for path, words in (
         ("trap.npz", "not written by pblab"),
         ("future.npz", "Upgrade"),

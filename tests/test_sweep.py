@@ -66,10 +66,9 @@ def test_an_option_takes_several_values(cli, words, cells):
 
 def test_only_what_is_missing_is_done(threads, monkeypatch):
     first = pblab.sweep("hebb", 1, N=20, eta=[1, 2], **threads)
-    advanced, advance = [], remote.Remote.advance
-    monkeypatch.setattr(
-        remote.Remote, "advance", lambda self, *slice: advanced.append(slice[0]) or advance(self, *slice)
-    )
+    advanced, advance = [], remote._advance
+    monkeypatch.setattr(remote.Workers, "map", lambda self, task, calls: [task(*call) for call in calls])
+    monkeypatch.setattr(remote, "_advance", lambda *call: advanced.extend([call[1]] * len(call[0])) or advance(*call))
     assert repr(pblab.sweep("hebb", 1, N=20, eta=[1, 2], **threads).rows) == repr(first.rows) and advanced == []
     pblab.sweep("hebb", 1, N=20, eta=[3, 1, 2], **threads)
     assert advanced == [0]
@@ -86,7 +85,9 @@ def test_a_slow_queue_does_not_shrink_the_tasks(threads, monkeypatch):
     monkeypatch.setattr(remote.Remote, "slice_seconds", 1e-9)
     tasks, advance = [], remote._advance
     monkeypatch.setattr(remote.Workers, "map", lambda self, task, calls: [task(*call) for call in calls])
-    monkeypatch.setattr(remote, "_advance", lambda *call: tasks.append((len(call[1].runs), call[3])) or advance(*call))
+    monkeypatch.setattr(
+        remote, "_advance", lambda *call: tasks.append((len(call[0][0][1].runs), call[1])) or advance(*call)
+    )
     pblab.sweep("hebb", [100], N=20, runs=8, **threads)
     assert tasks == [(4, first) for first in (0, 500, 1000, 1500) for _ in range(2)]
 

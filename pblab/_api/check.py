@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from pblab._engines.base import Unavailable, program_of
-from pblab._engines.cpu.native_rule import native_rule, rule_source
-from pblab._rule.contract import ValidatedRule
+from pblab._compiler.calling import default_modes
+from pblab._engines.base import Unavailable
+from pblab._engines.cpu.native_rule import native_rule, rule_sources
 from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.rule import name_of
+from pblab._rule.validated import ValidatedRule
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class RuleReport:
         )
 
 
+@default_modes()
 def check_rule(rule: RuleLike) -> RuleReport:
     """Test a rule's contract, and say which engine it gets. A breach raises a ValueError with its line and a remedy."""
     checked = ValidatedRule(as_rule(rule))
@@ -39,5 +41,5 @@ def check_rule(rule: RuleLike) -> RuleReport:
         native_rule(checked)
     except Unavailable as reason:
         return RuleReport(name, checked.inputs, "torch", str(reason), None)
-    source = rule_source(program_of(checked), checked.dtype)
+    source = "\n\n".join(rule_sources(checked).values())
     return RuleReport(name, checked.inputs, "fused", "it compiles, and the code gives the module's values", source)

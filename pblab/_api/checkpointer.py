@@ -2,10 +2,9 @@
 
 import contextlib
 import json
-import operator
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,24 @@ from pblab._api.simulation import Simulation, asked_for
 from pblab._core.curves import Curves
 from pblab._core.validation import Floats, warn
 from pblab._rule.setup import LearningSetup
-from pblab._store.files import CURVES, THEORY, load, read_npz, stored_theory, write_npz
+from pblab._store.files import CURVES, THEORY, load_curves, read_npz, stored_theory, write_npz
 from pblab._store.folder import FIGURE, SETTINGS, RunFolder
 from pblab._views.board import Board
 from pblab._views.plots import overview_pixels, write_png
 
 _CHECKPOINT_SECONDS = (1.0, 9.0)  # between these, saving takes a fiftieth of the time
+_QUICK_SECONDS = 0.4  # Ctrl-C does not wait for a slower checkpoint: the last one is at most 9 seconds old
+
+
+@contextlib.contextmanager
+def only_a_view(what: object) -> Iterator[None]:
+    """Its failure must not cost the result."""
+    try:
+        yield
+    except CancelledError:
+        raise
+    except Exception as error:
+        warn(f"{what} failed, and the results are kept without it: {type(error).__name__}: {error}")
 
 
 def identity(setup: LearningSetup) -> dict[str, Any]:
@@ -30,17 +41,18 @@ def identity(setup: LearningSetup) -> dict[str, Any]:
     return {"rule": setup.rule.fingerprint, "eta": schedule and schedule.fingerprint}
 
 
-def settings_to_keep(job: Job) -> dict[str, Any]:
+def check_resumable(job: Job, folder: RunFolder, overwrite: bool) -> dict[str, Any] | None:
     engine = "fused" if job.engine == "auto" else job.engine
-    return {**job.settings(), "engine": engine, "identity": identity(job.batch.setup)}
+    settings = {**job.settings(), "engine": engine, "identity": identity(job.batch.setup)}
+    return folder.check_resumable(settings, overwrite, any_weights=job.engine == "auto")
 
 
-def finished_run(job: Job, folder: Path, with_theory: bool) -> Curves | None:
-    """The job's result, if an admitted folder holds all that it asks for."""
+def finished_run(job: Job, folder: Path, with_theory: bool, with_figure: bool) -> Curves | None:
+    """The job's result, if a resumable folder holds all that it asks for."""
     with contextlib.suppress(OSError, ValueError):  # a Checkpointer will say what is wrong
-        if json.loads((folder / SETTINGS).read_bytes())["finished"] and (folder / FIGURE).exists():
-            stored = load(folder)
-            if np.isin(job.counts / stored.meta["N"], stored.t).all() and (stored.theory or not with_theory):
+        if json.loads((folder / SETTINGS).read_bytes())["finished"] and ((folder / FIGURE).exists() or not with_figure):
+            stored = load_curves(folder)
+            if stored and np.isin(job.counts / stored.meta["N"], stored.t).all() and (stored.theory or not with_theory):
                 return asked_for(stored, job)
     return None
 
@@ -48,99 +60,101 @@ def finished_run(job: Job, folder: Path, with_theory: bool) -> Curves | None:
 class Checkpointer:
     """Building one takes the folder's lock and may refuse; nothing in the folder changes before `begin`.
 
-    `call(function, *arguments)` does the slow work, the theory and the figure, which a sweep has done elsewhere.
+    Attributes:
+        finished: The result, if the folder holds all of it already.
     """
 
     def __init__(
         self,
-        simulation: Simulation,
+        job: Job,
         out: str | os.PathLike[str],
         overwrite: bool,
+        theory: bool,
+        figure: bool,
         stack: contextlib.ExitStack,
-        call: Callable[..., Any] = operator.call,
     ) -> None:
-        self.simulation, self.folder, self._stack, self._call = simulation, RunFolder(out), stack, call
-        self.theory: Curves | None = None
-        self._board: Board | None = None
-        self._settings = {**settings_to_keep(simulation.job), "engine": simulation.engine.name}
+        self.folder, self._stack, self._figure = RunFolder(out), stack, figure
         stack.enter_context(self.folder.locked())
-        self._stored = self.folder.check_resumable(
-            self._settings, overwrite, any_weights=simulation.job.engine == "auto"
-        )
+        self._stored = check_resumable(job, self.folder, overwrite)
+        self.finished = finished_run(job, self.folder.path, theory, figure) if self._stored else None
+        self._boards: dict[str, Board | None] = {}
+
+    def resume(self, simulation: Simulation) -> None:
+        self._simulation, job = simulation, simulation.job
+        self._settings = {**job.settings(), "engine": simulation.engine.name, "identity": identity(job.batch.setup)}
         if self._stored and (self.folder.path / CURVES).exists():
             simulation.resume(*read_npz(self.folder.path / CURVES))
+        self._t = simulation.marks / simulation.meta["N"]
 
-    def begin(self, with_theory: bool) -> None:
-        simulation, path = self.simulation, self.folder.path
-        t = simulation.marks / simulation.meta["N"]
-        if self._stored:
-            if finished := finished_run(simulation.job, path, with_theory):
-                simulation.meta |= {name: finished.meta[name] for name in ("engine", "device", "versions")}
-                self.theory = stored_theory(path, t)
-                return
-            try:
-                self.theory = stored_theory(path, t)
-            except ValueError:  # damaged, and it can be solved again
-                (path / THEORY).unlink()
-        else:
+    def begin(self) -> Curves | None:
+        """Returns the stored theory, if it still serves."""
+        simulation, path = self._simulation, self.folder.path
+        if not self._stored:
             self.folder.clear()
         self.folder.write_settings({"finished": False, **self._settings})
-        self._board = self._open("simulation", t)
-        self._board.describe(simulation.meta)
-        self._board.log(simulation.curves(weights=False))
+        (path / FIGURE).unlink(missing_ok=True)
         self.checkpoint()
-        if with_theory and not self.theory:
-            self.theory = self._theory_or_warning(t)
-        if self.theory:
-            write_npz(self.theory, path / THEORY)
-            self._open("theory", t).log(self.theory)
+        self._show("simulation", lambda board: board.describe(simulation.meta))
+        self._show("simulation", lambda board: board.log(simulation.curves(weights=False)))
+        if not self._stored and (path / "theory").is_dir():
+            self._show("theory", Board.flush)
         self._timed = (time.perf_counter(), simulation.position)
+        return stored_theory(path, self._t)
 
-    def _open(self, name: str, t: Floats) -> Board:
-        return self._stack.enter_context(contextlib.closing(Board(self.folder.path / name, t)))
+    def _show(self, name: str, write: Callable[[Board], None]) -> None:
+        """A board that has failed stays shut."""
+        with only_a_view(f"TensorBoard's log in {self.folder.path / name}"):
+            if name not in self._boards:
+                self._boards[name] = None
+                self._boards[name] = self._stack.enter_context(
+                    contextlib.closing(Board(self.folder.path / name, self._t))
+                )
+            if board := self._boards[name]:
+                self._boards[name] = None
+                write(board)
+                self._boards[name] = board
+
+    def keep_theory(self, theory: Curves) -> None:
+        write_npz(theory, self.folder.path / THEORY)
+        self._show("theory", lambda board: board.log(theory))
 
     def update(self) -> None:
-        if not self._board:
-            return
-        if self.simulation.done or time.perf_counter() > self._due:
+        simulation = self._simulation
+        if simulation.done or time.perf_counter() > self._due:
             self.checkpoint()
             (began, first), now = self._timed, time.perf_counter()
-            if self.simulation.position > first:
-                speed = (self.simulation.position - first) * self.simulation.meta["runs"] / (now - began)
-                self._board.scalars(self.simulation.position, {"speed/examples_per_second": speed})
-            self._timed = (now, self.simulation.position)
-        self._board.log(self.simulation.curves(weights=False))
+            if simulation.position > first:
+                speed = {
+                    "speed/examples_per_second": (simulation.position - first) * simulation.meta["runs"] / (now - began)
+                }
+                self._show("simulation", lambda board: board.scalars(simulation.position, speed))
+            self._timed = (now, simulation.position)
+        self._show("simulation", lambda board: board.log(simulation.curves(weights=False)))
 
     def checkpoint(self) -> None:
-        if self._board:
-            began = time.perf_counter()
-            write_npz(self.simulation.curves(), self.folder.path / CURVES, self.simulation.engine.state())
-            now = time.perf_counter()
-            self._due = now + float(np.clip(50 * (now - began), *_CHECKPOINT_SECONDS))
+        began = time.perf_counter()
+        write_npz(self._simulation.curves(), self.folder.path / CURVES, self._simulation.engine.state())
+        self._took = time.perf_counter() - began
+        self._due = time.perf_counter() + float(np.clip(50 * self._took, *_CHECKPOINT_SECONDS))
 
-    def finish(self) -> None:
-        if self._board:
-            curves = self.simulation.curves(weights=False)
-            curves.theory = self.theory
-            write_png(pixels := self._call(overview_pixels, curves), self.folder.path / FIGURE)
-            self._board.conclude(curves, pixels)
-            self.folder.write_settings({"finished": True, **self._settings})
+    def interrupt(self) -> None:
+        if self._took < _QUICK_SECONDS:
+            self.checkpoint()
 
-    def _theory_or_warning(self, t: Floats) -> Curves | None:
-        from pblab._api.compare import theory_of  # scipy's solvers take a while to import
-
-        batch = self.simulation.job.batch
-        try:
-            theory: Curves = self._call(theory_of, batch.setup, t, batch.lambda2())
-        except CancelledError:
-            raise
-        except Exception as error:  # whatever it is, it must not cost the simulation
-            warn(f"The theory of {self.simulation.meta['rule']} failed: {error}")
-            return None
-        return theory
+    def finish(self, theory: Curves | None, call: Callable[..., Any]) -> None:
+        """`call(function, *arguments)` draws the figure, which a sweep has done in a worker."""
+        curves, pixels = self._simulation.curves(weights=False), None
+        curves.theory = theory
+        with only_a_view(f"Drawing {self.folder.path / FIGURE}"):
+            if self._figure:
+                write_png(pixels := call(overview_pixels, curves), self.folder.path / FIGURE)
+        self._show("simulation", lambda board: board.conclude(curves, pixels))
+        self.folder.write_settings({"finished": True, **self._settings})
 
 
-def keep_theory(setup: LearningSetup, t: Floats, method: str, out: str | os.PathLike[str], overwrite: bool) -> Curves:
+def theory_in_folder(
+    setup: LearningSetup, t: Floats, method: str, out: Path, overwrite: bool, solved: Callable[[], object]
+) -> Curves:
     """A folder with a theory and no simulation."""
     from pblab.theory._solve import averaged
 
@@ -148,11 +162,13 @@ def keep_theory(setup: LearningSetup, t: Floats, method: str, out: str | os.Path
     settings = {**setup.settings(), "method": method, "versions": versions(), "identity": identity(setup)}
     with folder.locked():
         folder.check_resumable(settings, overwrite)
-        theory = averaged(setup, t, method)
+        theory = averaged(setup, t, method, solved)
         folder.clear()
         folder.write_settings(settings)
         write_npz(theory, folder.path / THEORY)
-        with contextlib.closing(Board(folder.path / "theory", t)) as board:
+        with only_a_view(f"The views in {folder.path}"), contextlib.closing(Board(folder.path / "theory", t)) as board:
+            if (folder.path / "simulation").is_dir():
+                Board(folder.path / "simulation", t).close()
             board.describe(theory.meta)
             board.log(theory)
             write_png(pixels := overview_pixels(theory), folder.path / FIGURE)

@@ -9,15 +9,19 @@ import torch
 from numpy.typing import NDArray
 from scipy import special
 
+from pblab._api.gaps import gap_table, gaps_of, near_zero, twin_gaps
+from pblab._api.prediction import theory_of
+from pblab._api.progress import teachers_bar
+from pblab._compiler.calling import default_modes
 from pblab._core.curves import Curves, root_mean_square
+from pblab._core.settings import OPTIONAL, problem_and_start
 from pblab._core.times import in_spans
 from pblab._core.validation import Floats
-from pblab._rule.contract import ValidatedRule
+from pblab._engines.batch import Batch
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
-from pblab._rule.setup import LearningSetup, problem_and_start
+from pblab._rule.setup import LearningSetup
 from pblab._views.text import table
-from pblab.theory._solve import for_teachers
 
 _COMPARED = ("E_g", "J", "theta", "lambda1")
 _FALSE_ALARMS = 1e-3  # the chance of rejecting a right simulation, over all comparisons
@@ -45,6 +49,8 @@ class Agreement:
         limit: The deviation in standard errors beyond which it disagrees.
         notes: What was skipped, and why.
         theory: The theory for each run's teacher.
+        gaps: On data, by how many percent the theory lies above the simulation at each time: E_t, E_g, and with a
+            twin also E_t_twin and E_g_twin.
     """
 
     agrees: bool | None
@@ -53,11 +59,14 @@ class Agreement:
     comparisons: int
     notes: tuple[str, ...]
     theory: Curves
+    gaps: dict[str, Floats] = dataclasses.field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.agrees)
 
     def __repr__(self) -> str:
+        if self.gaps:
+            return "\n".join([gap_table(self.theory, self.gaps), *self.notes])
         verdict = {True: "agrees with", False: "DISAGREES with", None: "cannot be compared with"}[self.agrees]
         lines = [f"{self.theory.meta['rule']}: the simulation {verdict} the theory."]
         if self.worst:
@@ -70,31 +79,47 @@ class Agreement:
         return "\n".join([*lines, *self.notes])
 
 
-def theory_of(setup: LearningSetup, t: Floats, lambda2: Floats) -> Curves:
-    if setup.rule.dtype != torch.float64:
-        setup = dataclasses.replace(setup, rule=ValidatedRule(setup.rule.rule))
-    return for_teachers(setup, t, lambda2)
-
-
-def compare(curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None = None) -> Agreement:
+@default_modes()
+def compare(
+    curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None = None, twin: bool | int = False
+) -> Agreement:
     """Compare each run's E_g, J, θ and λ₁ with the exact theory for its own teacher, at every recorded time.
 
     The mean difference, less an allowance for finite N, is measured in standard errors. The limit allows for the
     number of comparisons, and is set for one false alarm in a thousand at most.
 
+    On data the theory is an approximation. There the result has the gaps in percent, and no verdict.
+
     Args:
         curves: From `simulate` or `load`. Loaded curves use their stored theory.
         rule, eta: Take the theory of these instead. Loaded curves without a stored theory need them.
+        twin: On data, also simulate their normal twin, of this many examples or a number that suits N. The gap
+            that remains there is the theory's own; the rest comes from the data's departure from normal.
     """
     if not isinstance(curves, Curves) or curves._spread is not None:
         raise ValueError(f"compare needs the Curves of a simulation, not {curves!r:.80}.")
-    theory = curves.theory if curves.theory and rule is None and eta is None else _solve(curves, rule, eta)
+    if twin and not curves.meta["data"]:
+        raise ValueError("twin is for curves on data, but these are of a Problem. Leave it out.")
+    theory = curves.theory
+    if not theory or rule is not None or eta is not None:
+        with teachers_bar(None) as bar:
+            theory = theory_of(_batch(curves, rule, eta), curves.t, curves.lambda2, bar.update)
+    if not np.array_equal(theory.t, curves.t):
+        raise ValueError("The theory of these curves is for other times. Set their theory to None.")
+    if curves.meta["data"]:
+        gaps = gaps_of(curves, theory) | (twin_gaps(curves, _batch(curves, rule, eta), twin) if twin else {})
+        notes = (theory.meta["no_theory"], *theory.meta.get("cautions", ()), *near_zero(curves))
+        return Agreement(None, {}, math.nan, 0, tuple(dict.fromkeys(filter(None, notes))), theory, gaps)
+    return _verdict(curves, theory)
+
+
+def _verdict(curves: Curves, theory: Curves) -> Agreement:
     t, runs = curves.t, len(curves.Q)
     relaxing = (t * curves.meta["N"] < _FIRST_EXAMPLES) | in_spans(t, theory.meta["rough"])
     predicted, survived = np.isfinite(theory.J), np.isfinite(curves.J)
     # A run is left out for its teacher, never for its outcome: a time at which one has failed is skipped whole.
     usable = np.broadcast_to(~relaxing & predicted, survived.shape) & survived.all(0)
-    usable = usable & (2 * usable.sum(0) > runs)
+    usable = usable & (2 * usable.sum(0) > np.broadcast_to(predicted, survived.shape).sum(0))
     # Near the ends of a dtype's range a run fails by chance; anywhere else the theory should have foreseen it.
     unforeseen = bool((~survived & (theory.J > 1e-8) & (theory.J < 1e8)).any())
     notes = []
@@ -105,6 +130,8 @@ def compare(curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None
         notes.append("Where a teacher lets S relax more slowly, its run joins the comparison later.")
     if not predicted.all():
         notes.append(theory.meta["no_theory"])
+        if predicted[:, -1].any():
+            notes.append(f"{(~predicted[:, -1]).sum()} of {runs} runs are left out from where their theory ends.")
     if not survived.all():
         notes.append(f"Skipped the times from t = {t[~survived.all(0)].min():.4g}, by which some runs had failed.")
     if unforeseen:
@@ -124,18 +151,26 @@ def compare(curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None
     return Agreement(close and not unforeseen, worst, limit, comparisons, tuple(notes), theory)
 
 
-def _solve(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Curves:
+def _batch(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Batch:
+    """The runs of these curves, with the rule and the schedule that ran unless others are given."""
     ran: LearningSetup | None = curves._setup
-    if rule is None:
-        if not ran:
-            raise ValueError("These curves were stored without a theory. Give their rule: compare(curves, rule=...).")
-        rule = ran.rule.rule
-    if eta is None:
-        eta = ran.eta.function.rule if ran and ran.eta.function else curves.meta["eta"]
-    if isinstance(eta, str):
-        raise ValueError(f"These curves used the schedule {eta}. Give it again: compare(curves, eta=...).")
-    problem, start = problem_and_start(curves.meta)
-    return theory_of(LearningSetup.of(rule, problem, eta, start), curves.t, curves.lambda2)
+    meta = OPTIONAL | curves.meta
+    if not ran and (meta["data"] or meta["student"]):
+        raise ValueError(
+            "A run folder does not hold the data or a given student. Repeat the call of simulate with the same out: "
+            "it returns these curves with them."
+        )
+    if not ran and rule is None:
+        raise ValueError("These curves were stored without a theory. Give their rule: compare(curves, rule=...).")
+    rate = (ran.eta if ran and ran.eta.function else meta["eta"]) if eta is None else eta
+    if isinstance(rate, str):
+        raise ValueError(f"These curves used the schedule {rate}. Give it again: compare(curves, eta=...).")
+    problem, start = (ran.problem, ran.start) if ran and meta["data"] else problem_and_start(meta)
+    given = {"student": ran.student, "teacher": ran.teacher} if ran and meta["student"] else {}
+    judged = ran.rule if ran and rule is None else rule
+    assert judged is not None
+    setup = LearningSetup.of(judged, problem, rate, start, weight_decay=meta["weight_decay"], **given)
+    return Batch(setup, meta["seed"], range(*meta["run_range"]), torch.device("cpu"))
 
 
 def _worst(curves: Curves, theory: Curves, name: str, usable: NDArray[np.bool_]) -> Deviation:

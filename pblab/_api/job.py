@@ -11,15 +11,17 @@ import torch
 from numpy.typing import ArrayLike
 
 from pblab._core import __version__
+from pblab._core.data import Data
 from pblab._core.problem import Problem, Start, start_in_frame
 from pblab._core.times import example_counts
 from pblab._core.validation import Integers, require_memory, whole
 from pblab._engines.batch import Batch, limits_of_Q
-from pblab._engines.choice import device_from, dtype_from, engine_for
-from pblab._rule.contract import ValidatedRule
+from pblab._engines.choice import engine_for
+from pblab._engines.devices import device_from, dtype_from, require_usable
 from pblab._rule.loading import RuleLike
-from pblab._rule.schedule import EtaLike
+from pblab._rule.schedule import EtaLike, Schedule
 from pblab._rule.setup import LearningSetup
+from pblab._rule.validated import ValidatedRule
 from pblab._sources.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED
 
 
@@ -33,28 +35,33 @@ class Job:
     def of(
         cls,
         rule: RuleLike | ValidatedRule,
-        problem: Problem,
+        problem: Problem | Data,
         times: ArrayLike,
         *,
-        eta: EtaLike = 1.0,
+        eta: EtaLike | Schedule = 1.0,
         start: Start = Start(),
         runs: int | range = 1,
         seed: int = 0,
         engine: str = "auto",
         device: str | torch.device = "cpu",
-        dtype: str | torch.dtype = "float64",
+        dtype: Any = "float64",
+        elsewhere: bool = False,
+        **learning: Any,
     ) -> Self:
-        setup = LearningSetup.of(rule, problem, eta, start, dtype_from(dtype))
+        """`learning` is the rest of a setup. A job that runs `elsewhere` may name a device that this machine lacks."""
+        setup = LearningSetup.of(rule, problem, eta, start, dtype_from(dtype), **learning)
         counts = example_counts(times, problem.N)
         if counts[-1] > MAX_EXAMPLES:
             raise ValueError(
                 f"t = {counts[-1] / problem.N:g} is {counts[-1]:.3g} examples, but a run has at most 2**48. "
                 "Shorten it, or use theory.solve."
             )
-        batch = Batch(setup, whole("seed", seed, 0, MAX_SEED), _run_range(runs), device_from(device, setup.rule.dtype))
-        job = cls(batch, counts.astype(np.int64), engine_for(engine, setup.rule))
+        batch = Batch(setup, whole("seed", seed, 0, MAX_SEED), _run_range(runs), device_from(device))
+        if not elsewhere:
+            require_usable(batch.device, setup.rule.dtype)
+        job = cls(batch, counts.astype(np.int64), engine_for(engine, setup, batch.device))
         require_memory(job.memory(), job.size(), "Use fewer runs or times, a lower N, or the reduced engine.")
-        if batch.device.type == "cuda":
+        if batch.device.type == "cuda" and not elsewhere:
             free = torch.cuda.mem_get_info(batch.device)[0]
             require_memory(job.memory(), f"On the GPU, {job.size()}", "Use fewer runs or a lower N.", free)
         job._check_start()
@@ -69,20 +76,27 @@ class Job:
     def memory(self) -> float:
         """Bytes at the peak: the weights with their copies and scratch, and the curves with theirs."""
         runs, rule = len(self.batch.runs), self.batch.setup.rule
-        copies = 8 if self.engine == "torch" else 4
+        copies = (8 if self.engine == "torch" else 4) * (1 + len(rule.vectors) / 2)
         scratch = 80.0 * min(runs, self.batch.threads)
         weights = self.batch.setup.problem.N * (runs * copies * rule.dtype.itemsize + scratch)
         return (0 if self.engine == "reduced" else weights) + runs * (160.0 * self.counts.size + 400)
 
     def _check_start(self) -> None:
-        setup = self.batch.setup
+        setup, runs = self.batch.setup, len(self.batch.runs)
+        for name in ("student", "teacher"):
+            if (rows := getattr(setup, name)) is not None and len(rows) not in (1, runs):
+                raise ValueError(f"{name} has {len(rows)} rows, but there are {runs} runs. Give one, or one for each.")
         smallest, largest = limits_of_Q(setup.rule.dtype)
-        if setup.start.Q and not smallest <= setup.start.Q <= largest:
-            allowed = f"0 or from {smallest:.1g} to {largest:.1g}"
-            raise ValueError(f"The start's Q is {setup.start.Q}, but in {setup.rule.dtype} it must be {allowed}.")
-        overlaps = self.batch.lambda2()
-        for lambda2 in (overlaps.min(), overlaps.max()):  # the possible ones form an interval
-            start_in_frame(setup.problem, setup.start, float(lambda2))
+        with np.errstate(over="ignore"):
+            squares = [setup.start.Q] if setup.student is None else (setup.student**2).sum(1).tolist()
+        for Q in squares:
+            if Q and not smallest <= Q <= largest:
+                allowed = f"0 or from {smallest:.1g} to {largest:.1g}"
+                raise ValueError(f"The start's Q is {Q}, but in {setup.rule.dtype} it must be {allowed}.")
+        if isinstance(setup.problem, Problem) and setup.student is None:
+            overlaps = self.batch.lambda2()
+            for lambda2 in (overlaps.min(), overlaps.max()):  # the possible ones form an interval
+                start_in_frame(setup.problem, setup.start, float(lambda2))
 
     def settings(self) -> dict[str, Any]:
         batch, runs = self.batch, self.batch.runs

@@ -6,19 +6,22 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
-from pblab._api.driver import run_together
+from pblab._api.driver import Cell, Driver
 from pblab._api.job import Job
 from pblab._api.simulation import concerns
+from pblab._compiler.calling import default_modes
 from pblab._core.curves import Curves
+from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
 from pblab._core.validation import warn
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 
 
+@default_modes()
 def simulate(
     rule: RuleLike,
-    problem: Problem,
+    problem: Problem | Data,
     times: ArrayLike,
     *,
     eta: EtaLike = 1.0,
@@ -27,34 +30,55 @@ def simulate(
     seed: int = 0,
     engine: str = "auto",
     device: str | torch.device = "cpu",
-    dtype: str | torch.dtype = "float64",
+    dtype: Any = "float64",
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
     theory: bool = True,
+    weight_decay: float = 0.0,
+    student: ArrayLike | None = None,
+    teacher: ArrayLike | None = None,
 ) -> Curves:
     """Let students learn on-line, J ← J + (η/N) ξ T F[J, u, T], and record their order parameters.
 
     Args:
         rule: A `Rule`, a function of (J, u, T), a rule's name or the path of a `.py` file.
+        problem: A `Problem`, or `Data`.
         times: Rising values of t = examples / N, each rounded to a whole example. One number stands for 0, every
             10^(k/20) below it, and itself.
         eta: The learning rate: a number, or an elementwise function of a tensor of t.
+        start: The student's Q, R and S before its first example.
         runs: A count, or a range of run indices. A run depends only on its index and the seed.
+        seed: Decides the teachers, the starts and the examples.
         engine: "fused" is compiled, "torch" takes any valid rule, and "auto" takes the first that can. "reduced"
             costs the same at any N, and is right up to O(N^−½).
-        dtype: "float64" or "float32".
+        device: "cpu", "cuda" or "cuda:INDEX".
+        dtype: float64 or float32, as text, or as torch's or NumPy's dtype.
         out: A folder for settings, checkpoints, a figure and TensorBoard. The same call with the same folder
             returns, resumes or extends the run that it holds.
         overwrite: Replace the run in `out`.
         progress: Whether to show a bar. By default a terminal or a notebook gets one.
         theory: Whether `out` also gets the theory.
+        weight_decay: γ in J ← J + (η/N)(ξTF − γJ).
+        student, teacher: Vectors [N] or [runs, N] in place of drawn ones. A teacher is scaled to length 1.
 
     A run that diverges or underflows is NaN from there on. It is listed in `meta["failures"]`, with a warning.
     """
     options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "device": device, "dtype": dtype}
-    job = Job.of(rule, problem, times, eta=eta, start=start, **options)
-    (curves,) = run_together([job], [] if out is None else [out], overwrite=overwrite, progress=progress, theory=theory)
+    job = Job.of(
+        rule,
+        problem,
+        times,
+        eta=eta,
+        start=start,
+        weight_decay=weight_decay,
+        student=student,
+        teacher=teacher,
+        **options,
+    )
+    Driver(overwrite, theory and out is not None, progress).run([[cell := Cell(job, out)]])
+    curves = cell.result
+    assert curves
     for concern in concerns(curves.meta):
         warn(concern)
     return curves

@@ -1,88 +1,138 @@
-"""What a sweep reports: a row for each cell."""
+"""The result of a sweep."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import dataclasses
+import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pblab._api.compare import compare
-from pblab._api.job import Job
-from pblab._api.simulation import concerns
-from pblab._core.curves import Curves
-from pblab._store.files import load
-from pblab._views.summary import summary_table
+from pblab._core.curves import Curves, at_columns, series
+from pblab._core.settings import COLUMNS, OPTIONAL
+from pblab._core.validation import one_of
+from pblab._store.files import load_curves
+from pblab._store.tables import data_frame
+from pblab._views.summary import Row, settings_in, summary_html, summary_table
+from pblab._views.text import varied
 
-_RESULTS = ("t", "E_g", "E_g_sem", "E_g_theory", "agrees", "exponent", "status", "note")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Sweep:
-    """The result of `sweep`. It prints as a table.
+    """The result of `sweep`. It shows as a table, in a terminal and in a notebook.
 
     Attributes:
+        out: Its folder, or None if it is in memory.
         rows: One for each cell, as in `summary.csv`.
         examples: The work of the whole grid.
     """
 
-    out: Path
-    rows: list[dict[str, Any]]
+    out: Path | None
+    rows: list[Row]
     examples: int
+    _held: dict[str, Curves] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
-    def failed(self) -> list[dict[str, Any]]:
+    def failed(self) -> list[Row]:
+        """The rows of the cells that failed, diverged or underflowed."""
         return [row for row in self.rows if row["status"] in ("failed", "diverged", "underflowed")]
 
-    def curves(self, index: int) -> Curves:
-        """Those of `rows[index]`."""
-        return load(self.out / self.rows[index]["folder"])
+    def curves(self, index: int | str) -> Curves:
+        """Those of `rows[index]`, or of the one cell whose rule has this name."""
+        if isinstance(index, str):
+            if len(rows := self._of_rule("The rule", index)) > 1:
+                raise ValueError(f"{index} has {len(rows)} cells. Give the index of a row.")
+            index = self.rows.index(rows[0])
+        row = self.rows[index]
+        curves = self._held.get(row["folder"]) or (self.out and load_curves(self.out / row["folder"]))
+        if not curves:
+            raise ValueError(f"The cell {row['folder']} has no curves: it is {row['status']}. {row['note']}".strip())
+        return curves
 
-    def to_pandas(self) -> Any:
-        try:
-            import pandas
-        except ImportError:
-            raise ImportError("to_pandas needs pandas: pip install pandas. The same table is in `rows`.") from None
-        return pandas.DataFrame(self.rows)
+    def plot(self, quantity: str = "E_g", ax: Axes | None = None) -> Figure:
+        """A figure with a colour for each cell and its theory, labelled by what varies. Many cells get panels.
+
+        Args:
+            quantity: What to draw against t, with a band for its standard error.
+            ax: Axes to draw all cells in.
+        """
+        from pblab._views.comparison import side_by_side
+
+        return side_by_side(finished_cells(self), quantity, ax)
+
+    def paired(self, baseline: str) -> list[Row]:
+        """The final E_g less that of the rule `baseline` at the same settings, run by run.
+
+        Each row has the rule, the settings that vary, `difference` and `difference_sem`. Runs with the same index
+        share their teacher and examples, so this error is often far smaller than that of either E_g.
+        """
+        candidates, keys = self._of_rule("baseline", baseline), varied([settings_in(row) for row in self.rows])
+        final, found = {row["folder"]: curves.E_g[:, -1] for row, curves in self._finished()}, []
+        for row in self.rows:
+            shared = [key for key in keys if key in (*COLUMNS, *OPTIONAL) or (key != "rule" and row[key] is not None)]
+            matches = [other for other in candidates if all(_fits(key, other[key], row[key]) for key in shared)]
+            if len(matches) != 1:
+                raise ValueError(
+                    f"{baseline} has {len(matches)} cells at the settings of {row['folder']}, but a baseline needs one."
+                )
+            gaps = final.get(row["folder"], np.full(1, np.nan)) - final.get(matches[0]["folder"], np.nan)
+            error = float(gaps.std(ddof=1)) / math.sqrt(gaps.size) if gaps.size > 1 else math.nan
+            found.append(
+                {key: row[key] for key in ("rule", *keys)} | {"difference": float(gaps.mean()), "difference_sem": error}
+            )
+        return found
+
+    def to_pandas(self, curves: bool = False) -> Any:
+        """A DataFrame of `rows`.
+
+        Args:
+            curves: Give a row for each cell and time instead: the settings, t, and NAME, NAME_sem and NAME_theory.
+        """
+        if not curves:
+            return data_frame(self.rows)
+        rows = []
+        for row, cell in self._finished():
+            columns, predicted = {"t": cell.t}, series(cell.theory) if cell.theory else {}
+            for name in series(cell):
+                columns |= {name: cell.mean(name), f"{name}_sem": cell.sem(name)}
+                columns |= {f"{name}_theory": predicted[name].mean(0)} if name in predicted else {}
+            settings = {f"rule_{key}" if key in columns else key: value for key, value in settings_in(row).items()}
+            rows += [
+                settings | dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)
+            ]
+        return data_frame(rows)
+
+    def _of_rule(self, title: str, rule: str) -> list[Row]:
+        one_of(title, rule, dict.fromkeys(row["rule"] for row in self.rows))
+        return [row for row in self.rows if row["rule"] == rule]
+
+    def _finished(self) -> list[tuple[Row, Curves]]:
+        """Up to each row's time, though its folder may have gone further since."""
+        cells = ((row, self.curves(k)) for k, row in enumerate(self.rows) if row["E_g"] is not None)
+        return [
+            (row, at_columns(without_weights(curves), np.flatnonzero(curves.t <= row["t"]))) for row, curves in cells
+        ]
 
     def __repr__(self) -> str:
         return f"{summary_table(self.rows)}\n{len(self.rows):,} cells, {self.examples:.3g} examples in all."
 
-
-def planned_rows(jobs: dict[str, Job], unbiased_note: bool) -> dict[str, dict[str, Any]]:
-    settings = {name: job.settings() for name, job in jobs.items()}
-    parameters = dict.fromkeys(key for cell in settings.values() for key in cell["parameters"])
-    shared = ("N", "bias", "lambda2", "noise", "eta", "Q0", "R0", "S0", "runs", "seed", "engine", "dtype")
-    taken = {"rule", "folder", *shared, *_RESULTS}
-    return {
-        name: {
-            "rule": cell["rule"],
-            **{f"rule_{key}" if key in taken else key: cell["parameters"].get(key) for key in parameters},
-            **{key: cell[key] for key in shared},
-            **dict.fromkeys(_RESULTS),
-            "t": int(jobs[name].counts[-1]) / cell["N"],
-            "status": "planned",
-            "note": "lambda2 is 0 without bias." if unbiased_note and not cell["bias"] else "",
-            "folder": name,
-        }
-        for name, cell in settings.items()
-    }
+    def _repr_html_(self) -> str:
+        return summary_html(self.rows)
 
 
-def results_of(job: Job, curves: Curves, note: str) -> dict[str, Any]:
-    t, E_g, theory = curves.t, curves.mean("E_g"), curves.theory
-    decade = (t >= t[-1] / 10) & (t > 0)
-    fits = np.unique(t[decade]).size > 1 and (E_g[decade] > 0).all()
-    reasons = {failure["reason"] for failure in curves.meta["failures"]}
-    notes = [note, *concerns(curves.meta), theory.meta["no_theory"] if theory else None]
-    if job.engine == "auto" and curves.meta["engine"] == "torch":
-        notes.append("It fell back to the slow torch engine; engine fused would say why.")
-    return {
-        "engine": curves.meta["engine"],
-        "E_g": float(E_g[-1]),
-        "E_g_sem": float(curves.sem("E_g")[-1]),
-        "E_g_theory": theory and float(theory.mean("E_g")[-1]),
-        "agrees": theory and compare(curves).agrees,
-        "exponent": float(np.polyfit(np.log(t[decade]), np.log(E_g[decade]), 1)[0]) if fits else None,
-        "status": "ok" if not reasons else "underflowed" if reasons == {"Q underflowed"} else "diverged",
-        "note": " ".join(filter(None, notes)),
-    }
+def finished_cells(study: Sweep) -> list[tuple[Row, Curves]]:
+    return [(settings_in(row), curves) for row, curves in study._finished()]
+
+
+def without_weights(curves: Curves) -> Curves:
+    return dataclasses.replace(curves, student=None, teacher=None, measured=None)
+
+
+def _fits(key: str, baseline: Any, value: Any) -> bool:
+    """A parameter that the baseline lacks fits any value."""
+    return bool(baseline == value or (baseline is None and key not in (*COLUMNS, *OPTIONAL)))

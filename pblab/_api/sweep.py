@@ -1,133 +1,218 @@
 """A study: a grid of simulations, on this machine's cores or on a cluster."""
 
 import contextlib
+import dataclasses
+import json
+import math
+import multiprocessing
 import os
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
-import psutil
 import torch
 from numpy.typing import ArrayLike
 
-from pblab._api.checkpointer import Checkpointer, finished_run, settings_to_keep
-from pblab._api.driver import progress_bar
-from pblab._api.grid import cells
+from pblab._api.driver import Cell, Driver
+from pblab._api.grid import NOT_GIVEN, cells, listed
 from pblab._api.job import Job
-from pblab._api.remote import Remote
-from pblab._api.simulation import Simulation
-from pblab._api.study import Sweep, planned_rows, results_of
-from pblab._api.workers import Workers
-from pblab._core.curves import Curves
-from pblab._core.problem import Start
-from pblab._core.validation import warn, whole
+from pblab._api.rows import planned_rows, results_of
+from pblab._api.study import Sweep, finished_cells
+from pblab._api.workers import Workers, pack
+from pblab._compiler.calling import default_modes
+from pblab._core.data import Data
+from pblab._core.host import free_memory, usable_cores
+from pblab._core.problem import Problem, Start
+from pblab._core.validation import one_of, require_memory, warn, whole
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
-from pblab._store.folder import RunFolder
-from pblab._views.summary import SUMMARY, Series, require_own_summary, series_of, write_summary
+from pblab._store.files import FORMAT, atomically
+from pblab._store.folder import SWEEP, RunFolder
+from pblab._views.summary import OVERVIEW, SUMMARY, has_foreign_summary, write_summary
+
+_BUNDLE = 32  # cells that draw their examples once. More would save little, and hold more files open
+_MOST_OPEN = 200  # cells under way, each with three open files
 
 
+@default_modes()
 def sweep(
-    rules: RuleLike | Sequence[RuleLike],
+    rules: RuleLike | Sequence[RuleLike] | Mapping[str, RuleLike],
     times: ArrayLike,
     *,
-    out: str | os.PathLike[str],
-    N: int | Sequence[int] = 1000,
-    bias: ArrayLike = 0.0,
-    lambda2: float | Sequence[float | None] | None = None,
-    noise: ArrayLike = 0.0,
+    out: str | os.PathLike[str] | None = None,
+    problem: Problem | Data | None = None,
+    N: int | Sequence[int] = NOT_GIVEN,
+    bias: ArrayLike = NOT_GIVEN,
+    lambda2: float | Sequence[float | None] | None = NOT_GIVEN,
+    noise: ArrayLike = NOT_GIVEN,
+    inputs: str | Sequence[str] = NOT_GIVEN,
+    training_set: int | Sequence[int | None] | None = NOT_GIVEN,
+    drift: ArrayLike = NOT_GIVEN,
     eta: EtaLike | Sequence[EtaLike] = 1.0,
+    weight_decay: ArrayLike = 0.0,
     parameters: Mapping[str, Any] | None = None,
     start: Start = Start(),
+    student: ArrayLike | None = None,
+    teacher: ArrayLike | None = None,
     runs: int | range = 1,
     seed: int = 0,
     engine: str = "auto",
     device: str | torch.device = "cpu",
-    dtype: str | torch.dtype = "float64",
+    dtype: Any = "float64",
     overwrite: bool = False,
     progress: bool | None = None,
     theory: bool = True,
+    figures: bool = True,
     executor: Executor | None = None,
     workers: int | None = None,
     dry_run: bool = False,
+    folders: str = "settings",
+    errors: str = "note",
 ) -> Sweep:
-    """Simulate every combination of rules, N, bias, lambda2, noise, eta and the rules' parameters.
+    """Simulate every combination of rules and settings, on the same examples wherever the problem is the same.
 
-    Each of those takes one value or a list; the other arguments are `simulate`'s. A parameter multiplies only the
-    rules that have it, and cells without bias take λ₂ = 0. Every cell is checked before any starts, and becomes a
-    run folder in `out`. The same call again does only what is missing. A cell that fails does not stop the others.
+    Every cell is checked before any starts. The arguments that are not listed here are `simulate`'s.
 
     Args:
-        executor: Any `concurrent.futures` executor, such as a Dask client's. By default, local processes.
-        workers: The number of those processes, by default torch's thread count. With an executor, how many tasks
-            it can run at once, by default 16.
+        rules: One, several, or a mapping from labels to rules.
+        out: A folder, in which each cell becomes a run folder. The same call again does only what is missing.
+            Without it the results stay in memory.
+        problem: A `Problem` or `Data`, for the settings that no axis overrides.
+        N, bias, lambda2, noise, inputs, training_set, drift, eta, weight_decay: The axes. Each takes one value or a
+            flat sequence. Cells without bias take λ₂ = 0.
+        parameters: Values for the rules' parameters by name. Each multiplies only the rules that have it.
+        theory: Whether to solve each cell's theory.
+        figures: Whether `out` gets a figure for each cell, and one of all.
+        executor: Any `concurrent.futures` executor, such as a Dask client's.
+        workers: The number of cores to use, by default torch's thread count within any limit of Slurm or a container.
+            With an executor, how many tasks it can run at once, by default 16.
         dry_run: Only check and list the cells.
+        folders: "settings" names a cell's folder by them all. "rules" names it by its rule, as `pblab run` does.
+        errors: "note" marks a cell that fails and lets the others go on. "raise" stops them all.
     """
-    axes = {"N": N, "bias": bias, "lambda2": lambda2, "noise": noise, "eta": eta}
-    options = {"start": start, "runs": runs, "seed": seed, "engine": engine, "device": device, "dtype": dtype}
-    jobs, folder = cells(rules, times, axes, parameters or {}, options), RunFolder(out)
-    if workers is None:
-        workers = 16 if executor else torch.get_num_threads() if torch.device(device).type == "cpu" else 1
-    workers = whole("workers", workers, 1, 10**6)
+    by_rule = one_of("folders", folders, ("settings", "rules")) == "rules"
+    isolated = one_of("errors", errors, ("note", "raise")) == "note"
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError(f"executor is {executor!r:.60}, but must be an Executor. For Dask, use client.get_executor().")
-    require_own_summary(folder.path)
-    for name, job in jobs.items():
-        RunFolder(folder.path / name).check_resumable(
-            settings_to_keep(job), overwrite, any_weights=job.engine == "auto"
-        )
-    rows = planned_rows(jobs, unbiased_note=lambda2 is not None)
+    axes = {"N": N, "bias": bias, "lambda2": lambda2, "noise": noise, "inputs": inputs, "training_set": training_set}
+    axes |= {"drift": drift, "eta": eta, "weight_decay": weight_decay}
+    options = {"start": start, "student": student, "teacher": teacher, "runs": runs, "seed": seed, "engine": engine}
+    options |= {"device": device, "dtype": dtype, "elsewhere": executor is not None}
+    planned = cells(rules, times, problem, axes, parameters or {}, options, by_rule)
+    jobs, folder = {name: cell.job for name, cell in planned.items()}, None if out is None else RunFolder(out)
+    if workers is None:
+        workers = 16 if executor else min(torch.get_num_threads(), usable_cores()) if str(device) == "cpu" else 1
+    workers = whole("workers", workers, 1, 10**6)
+    rows = planned_rows(
+        {
+            name: job.settings() | {"rule": label, "t": int(job.counts[-1]) / job.batch.setup.problem.N}
+            for name, (label, job) in planned.items()
+        }
+    )
+    if any(listed("lambda2", getattr(problem, "lambda2", None) if lambda2 is NOT_GIVEN else lambda2)):
+        for row in (row for row in rows.values() if not row["bias"]):
+            row["note"] = "lambda2 is 0 without bias."
     examples = sum(int(job.counts[-1]) * len(job.batch.runs) for job in jobs.values())
-    result, series = Sweep(folder.path, list(rows.values()), examples), dict[str, Series]()
+    study = Sweep(folder and folder.path, list(rows.values()), examples)
+    summarised = _check_folder(folder, jobs, overwrite, by_rule) if folder else False
     if dry_run:
-        return result
-    bar, lock = progress_bar(progress, total=examples, unit=" examples"), threading.Lock()
-    with folder.locked(), bar, Workers.of(executor, workers) as remote:
+        return study
+    if not folder:
+        require_memory(sum(job.memory() for job in jobs.values()) / 2, f"{len(jobs):,} cells", "Give the sweep an out.")
+    names = {
+        Cell(
+            dataclasses.replace(job, batch=dataclasses.replace(job.batch, threads=workers)),
+            folder and folder.path / name,
+        ): name
+        for name, job in jobs.items()
+    }
 
-        def advanced(count: int) -> None:
-            with lock:
-                bar.update(count)
+    def ended(cell: Cell) -> None:
+        row = rows[names[cell]]
+        if cell.result:
+            if cell.job.engine == "auto" and cell.result.meta["engine"] == "torch":
+                row["note"] += " It fell back to the slow torch engine; engine fused would say why."
+            row |= results_of(cell.result, row["note"].strip())
+            if folder and not by_rule:  # it can be loaded again, and many would not fit in memory
+                cell.result = dataclasses.replace(cell.result, student=None, teacher=None, measured=None, memory={})
+            else:
+                study._held[names[cell]] = cell.result
+        else:
+            row |= {"status": "failed", "note": f"{type(cell.error).__name__}: {cell.error}"}
 
-        def run(name: str) -> None:
-            try:
-                curves = _run_cell(jobs[name], folder.path / name, remote, advanced, overwrite, theory)
-                rows[name] |= results_of(jobs[name], curves, rows[name]["note"])
-                series[name] = series_of(curves)
-            except Exception as error:  # one cell must not stop the rest
-                if not remote.stopping.is_set():
-                    rows[name] |= {"status": "failed", "note": f"{type(error).__name__}: {error}"}
-
-        # Each cell under way has a thread here that waits for its tasks, and holds its state.
-        fitting = psutil.virtual_memory().available // (2 * max(job.memory() for job in jobs.values()))
-        with ThreadPoolExecutor(int(max(1, min(2 * workers, fitting, 128)))) as threads:
-            try:
-                list(threads.map(run, jobs))
-            finally:
-                remote.stopping.set()
-                threads.shutdown(cancel_futures=True)
-                write_summary(folder.path, result.rows, series)
-    if result.failed:
-        warn(f"{len(result.failed)} of {len(jobs)} cells failed or diverged. See {folder.path / SUMMARY}.")
-    return result
-
-
-def _run_cell(
-    job: Job, folder: Path, workers: Workers, advanced: Callable[[int], None], overwrite: bool, theory: bool
-) -> Curves:
-    runs = len(job.batch.runs)
-    if not overwrite and (finished := finished_run(job, folder, theory)):
-        advanced(int(job.counts[-1]) * runs)
-        return finished
     with contextlib.ExitStack() as stack:
-        simulation, shown = Simulation(job, Remote(job, workers)), 0
-        keeper = Checkpointer(simulation, folder, overwrite, stack, workers.call)
-        keeper.begin(theory)
-        while not simulation.done:
-            simulation.step()
-            keeper.update()
-            advanced((simulation.position - shown) * runs)
-            shown = simulation.position
-        keeper.finish()
-    return simulation.result(keeper.theory)
+        if folder and not by_rule:  # other rules may run into the same folder meanwhile
+            stack.enter_context(folder.locked())
+            _write_rows(study, folder)
+            stack.callback(_summarise, study, folder, figures=False)
+        in_python = theory or figures or any(job.engine == "torch" for job in jobs.values())
+        apart = executor or (folder and not by_rule and in_python and _can_use_processes(list(jobs.values())))
+        remote = stack.enter_context(Workers.of(executor, workers)) if apart else None
+        bundles, threads = _bundles(list(names), workers, remote is not None)
+        Driver(overwrite, theory, progress, figures, isolated, remote, ended).run(bundles, threads)
+        if folder and summarised:
+            _summarise(study, folder, figures)
+    if study.failed and isolated:
+        warn(f"{len(study.failed)} of {len(jobs)} cells failed or diverged. The first: {study.failed[0]['note']}")
+    return study
+
+
+def _check_folder(folder: RunFolder, jobs: Mapping[str, Job], overwrite: bool, by_rule: bool) -> bool:
+    """Refuses a folder that holds other runs. Returns whether it is to get a table and a figure."""
+    from pblab._api.checkpointer import check_resumable  # TensorBoard and matplotlib take a while to import
+
+    for name, job in jobs.items():
+        check_resumable(job, RunFolder(folder.path / name), overwrite)
+    if by_rule and len(jobs) == 1:
+        return False
+    if foreign := has_foreign_summary(folder.path):
+        found = f"{folder.path} has a {SUMMARY} or {OVERVIEW} that pblab did not write."
+        if not by_rule:
+            raise ValueError(f"{found} Choose another out.")
+        warn(f"{found} It is left as it is, and no combined table or figure is written.")
+    return not foreign
+
+
+def _can_use_processes(jobs: list[Job]) -> bool:
+    """Theories, figures and the torch engine hold Python's lock, so threads would take turns."""
+    if multiprocessing.current_process().daemon or isinstance(jobs[0].batch.setup.problem, Data):  # one copy of those
+        return False
+    try:
+        pack([(job.batch.setup.rule, job.batch.setup.eta) for job in jobs])
+    except Exception:  # a lock or an open file
+        return False
+    return True
+
+
+def _bundles(all_cells: list[Cell], workers: int, apart: bool) -> tuple[list[list[Cell]], int]:
+    """Cells with the same examples go together, unless that would leave cores idle. Also the number of threads."""
+    groups: dict[Hashable, list[Cell]] = {}
+    for cell in all_cells:
+        groups.setdefault(id(cell) if cell.job.engine == "torch" else cell.job.batch.examples_key, []).append(cell)
+    fitting = int(max(1, min(free_memory() // (2 * max(cell.job.memory() for cell in all_cells)), _MOST_OPEN)))
+    parts = math.ceil(workers / (len(groups) * len(all_cells[0].job.batch.runs)))
+    bundles = []
+    for group in groups.values():
+        size = math.ceil(len(group) / max(parts, math.ceil(len(group) / min(_BUNDLE, fitting))))
+        bundles += [group[first : first + size] for first in range(0, len(group), size)]
+    return bundles, max(1, min(workers * (1 + apart), fitting // max(map(len, bundles))))
+
+
+def _write_rows(study: Sweep, folder: RunFolder) -> None:
+    with atomically(folder.path / SWEEP) as file:
+        file.write(json.dumps({"format": FORMAT, "examples": study.examples, "rows": study.rows}).encode())
+
+
+def _summarise(study: Sweep, folder: RunFolder, figures: bool) -> None:
+    from matplotlib.figure import Figure
+
+    from pblab._api.checkpointer import only_a_view
+    from pblab._views.comparison import side_by_side
+    from pblab._views.plots import pixels_of, write_png
+
+    _write_rows(study, folder)
+    with only_a_view(f"Writing {folder.path / SUMMARY}"):
+        write_summary(folder.path, study.rows)
+    with only_a_view(f"Drawing {folder.path / OVERVIEW}"):
+        if figures and (drawn := finished_cells(study)):
+            write_png(pixels_of(lambda: side_by_side(drawn, "E_g", None, Figure)), folder.path / OVERVIEW)

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from pblab._compiler.calling import default_modes
+from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
-from pblab._core.validation import Floats, positive, real, suggestion, warn
+from pblab._core.validation import Floats, positive, real, warn
 from pblab._rule.loading import RuleLike, as_rule
-from pblab._rule.rule import Rule, name_of, parameters_of, with_parameters
+from pblab._rule.parameters import choices, settable, with_parameters
+from pblab._rule.rule import Rule, name_of
 from pblab._rule.setup import LearningSetup
 from pblab.theory._solve import averaged
 
@@ -26,22 +30,29 @@ class Tuned:
     rule: Rule
     E_g: float
     evaluations: int
+    weight_decay: float = 0.0
 
 
+@default_modes()
 def tune(
     rule: RuleLike,
-    problem: Problem,
+    problem: Problem | Data,
     t: float,
     *,
     eta: float | Bounds = (1e-3, 1e2),
     parameters: Mapping[str, Bounds] | Sequence[str] = (),
     start: Start = Start(),
+    weight_decay: float | Bounds = 0.0,
 ) -> Tuned:
     """Minimise the exact theory's E_g at time t, by a local search from η = 1 and the rule's own values.
 
     Args:
+        rule, problem, start: As in `simulate`. On data the theory is an approximation, and so is the result.
+        t: The time at which E_g counts.
         eta: The bounds of the learning rate, or a number to hold it fixed.
-        parameters: The names of the rule's parameters to tune, or a mapping from them to their bounds.
+        parameters: The names of the rule's parameters to tune, or a mapping from them to their bounds. An
+            nn.Parameter of one number counts as one.
+        weight_decay: A number, or positive bounds within which to tune it.
 
     Each step solves the theory once. Settings that have no theory count as the worst. A warning says if the search
     ends on a bound or does not converge.
@@ -53,21 +64,27 @@ def tune(
     if tune_eta := isinstance(eta, tuple | list):
         positive("The lower bound of eta", eta[0] if eta else 0)
         axes[" eta"] = _Axis.of("eta", 1.0, eta)
+    if isinstance(weight_decay, tuple | list):
+        lowest = positive("The lower bound of weight_decay", weight_decay[0] if weight_decay else 0)
+        axes[" weight_decay"] = _Axis.of("weight_decay", math.sqrt(lowest * abs(weight_decay[-1])), weight_decay)
     if not axes:
         raise ValueError("There is nothing to tune. Give bounds for eta, or the names of parameters.")
-    tried: list[Tuned] = []
+    tried, reasons = list[Tuned](), list[str]()
 
     def log_error(point: Floats) -> float:
         values = {name: axis.value(x) for (name, axis), x in zip(axes.items(), point, strict=True)}
         rate = values.pop(" eta") if tune_eta else positive("eta", eta)
+        decay: Any = values.pop(" weight_decay", weight_decay)
         try:
             candidate = with_parameters(first, values)
-            E_g = float(averaged(LearningSetup.of(candidate, problem, rate, start), times, "exact").E_g[0, 0])
+            theory = averaged(LearningSetup.of(candidate, problem, rate, start, weight_decay=decay), times, "exact")
+            E_g = float(theory.E_g[0, 0])
+            reasons.append(theory.meta["no_theory"])
         except ValueError:  # the rule refuses these values
             if not tried:
                 raise
             candidate, E_g = first, math.nan
-        tried.append(Tuned(rate, values, candidate, 1.0 if math.isnan(E_g) else E_g, 0))
+        tried.append(Tuned(rate, values, candidate, 1.0 if math.isnan(E_g) else E_g, 0, decay))
         return math.log(max(tried[-1].E_g, 1e-300))
 
     options = {"initial_tr_radius": 0.5, "final_tr_radius": 0.02, "maxfev": 40 * len(axes)}
@@ -75,18 +92,18 @@ def tune(
     result = optimize.minimize(log_error, origin, method="COBYQA", bounds=bounds, options=options)
     best = min(tried, key=lambda candidate: candidate.E_g)
     if best.E_g == 1:
-        raise ValueError(f"None of the {len(tried)} settings tried has a theory at t = {t}. Try other bounds.")
+        raise ValueError(f"None of the {len(tried)} settings tried has a theory at t = {t}. {reasons[0]}")
     edges = [name.strip() for name, x, ends in zip(axes, result.x, bounds, strict=True) if np.isclose(x, ends).any()]
     if edges or not result.success:
         fault = f"ended on a bound of {', '.join(edges)}" if edges else "did not converge"
         warn(f"The search for {name_of(first)} {fault}.")
-    return Tuned(best.eta, best.parameters, best.rule, best.E_g, len(tried))
+    return replace(best, evaluations=len(tried))
 
 
 def _present_value(rule: Rule, name: str) -> float:
-    values = parameters_of(rule)
+    values = settable(rule)
     if name not in values:
-        raise ValueError(f"{name_of(rule)} has no parameter {name!r}.{suggestion(name, values)}")
+        raise ValueError(f"{name_of(rule)} has no parameter {name!r}. {choices(name, values)}")
     return real(name, values[name])
 
 

@@ -27,6 +27,7 @@ def pblab() -> None:
 
 pblab.add_command(running.run)
 pblab.add_command(running.theory)
+pblab.add_command(running.train)
 pblab.add_command(sweeping.sweep)
 pblab.add_command(plugins.rules)
 pblab.add_command(plugins.new)
@@ -57,7 +58,7 @@ def main(arguments: list[str] | None = None) -> int:
             return int(pblab.main(arguments, "pblab", standalone_mode=False) or 0)
     except click.ClickException as error:
         message, status = error.format_message(), 2
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         message, status = str(error), 2
     except OSError as error:
         message, status = str(error) if error.filename else error.strerror or str(error), 1

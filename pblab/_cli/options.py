@@ -12,7 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pblab._core.problem import Problem, Start
+from pblab._core.settings import PROBLEM_FIELDS
+from pblab._core.validation import whole
+
 if TYPE_CHECKING:
+    from pblab._core.data import Data
     from pblab._rule.rule import Rule
     from pblab._rule.schedule import EtaLike
 
@@ -51,7 +56,7 @@ def _stacked(*options: Decorator) -> Decorator:
     return decorate
 
 
-def _number(flag: str, default: Any, text: str, many: bool = False, none: str | None = None) -> Decorator:
+def number_option(flag: str, default: Any, text: str, many: bool = False, none: str | None = None) -> Decorator:
     name, default = flag.lstrip("-").replace("-", "_"), [default] if many else default
     return click.option(flag, name, type=Number(none), default=default, multiple=many, help=text)
 
@@ -59,37 +64,106 @@ def _number(flag: str, default: Any, text: str, many: bool = False, none: str | 
 set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="A rule's parameter.")
 
 
-def model_options(many: bool = False) -> Decorator:
+def model_options(many: bool = False, data: bool = True) -> Decorator:
     """With `many`, the options that a sweep varies take several values."""
+    inputs: Any = ["binary"] if many else "binary"
     return _stacked(
         click.argument("rules", nargs=-1, required=True, metavar="RULE..."),
-        _number("--N", 1000, "The number of inputs.", many),
-        _number("--bias", 0.0, "The mean a of an input's entries, between -1 and 1.", many),
-        _number("--lambda2", "random", "The teacher's overlap B·A with the bias vector.", many, none="random"),
-        _number("--noise", 0.0, "The probability that a label is flipped.", many),
-        _number("--eta", 1.0, "The learning rate.", many),
-        _number("--eta-t0", None, "Let the rate decay as eta/(1 + t/t0)^power."),
-        _number("--eta-power", None, "That decay's power, by default 1."),
-        _number("--Q0", 1.0, "The student's squared length at the start."),
-        _number("--R0", 0.0, "Its overlap with the teacher."),
-        _number("--S0", 0.0, "Its overlap with the bias vector."),
-        _number("--t-max", 100.0, "The last time, in examples / N."),
+        number_option("--N", 1000, "The number of inputs.", many),
+        number_option("--bias", 0.0, "The mean a of an input's entries, between -1 and 1.", many),
+        number_option("--lambda2", "random", "The teacher's overlap B·A with the bias vector.", many, none="random"),
+        number_option("--noise", 0.0, "The probability that a label is flipped.", many),
+        click.option("--inputs", default=inputs, multiple=many, metavar="KIND", help="binary or gaussian."),
+        number_option(
+            "--training-set", "fresh", "The number of examples that every step draws from.", many, none="fresh"
+        ),
+        number_option("--drift", 0.0, "The rate at which the teacher turns.", many),
+        *_DATA_OPTIONS * data,
+        number_option("--eta", 1.0, "The learning rate.", many),
+        number_option("--eta-t0", None, "Let the rate decay as eta/(1 + t/t0)^power."),
+        number_option("--eta-power", None, "That decay's power, by default 1."),
+        number_option("--weight-decay", 0.0, "The decay of the student's weights.", many),
+        number_option("--Q0", 1.0, "The student's squared length at the start."),
+        number_option("--R0", 0.0, "Its overlap with the teacher."),
+        number_option("--S0", 0.0, "Its overlap with the bias vector."),
+        number_option("--t-max", 100.0, "The last time, in examples / N."),
         set_option,
         click.option("--out", metavar="DIR", help="Where the results go, by default a new folder under runs/."),
         click.option("--overwrite", is_flag=True, help="Replace what DIR holds, instead of carrying on."),
     )
 
 
+_DATA_OPTIONS = (
+    click.option("--data", metavar="FILE", help="Learn from a CSV, TSV, .npz or LIBSVM file, or a set such as digits."),
+    click.option("--label", metavar="COLUMN", help="The labels' column, by name or index from 0; by default the last."),
+    click.option("--positive", multiple=True, metavar="LABEL", help="The labels that are +1, as in --positive 1,3,5."),
+    click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out."),
+    number_option("--test", None, "The share of the rows to set aside as a test part."),
+    click.option("--order", default="random", metavar="NAME", help="random, shuffled or given."),
+    click.option("--scale/--no-scale", default=True, help="Give the data a mean square of 1."),
+    click.option("--intercept", is_flag=True, help="Append an input that is always 1."),
+)
+_OF_DATA = ("label", "positive", "drop", "test", "order", "scale", "intercept")
+progress_option = click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
+
 simulation_options = _stacked(
-    _number("--runs", 32, "The number of independent runs."),
-    _number("--seed", 0, "The seed of teachers, starts and examples."),
+    number_option("--runs", 32, "The number of independent runs."),
+    number_option("--seed", 0, "The seed of teachers, starts and examples."),
     click.option("--engine", default="auto", metavar="NAME", help="auto, fused, torch or reduced."),
     click.option("--device", default="cpu", metavar="NAME", help="cpu, cuda or cuda:INDEX."),
     click.option("--dtype", default="float64", metavar="NAME", help="float64 or float32."),
-    _number("--threads", None, "The number of cores to use, by default torch's."),
+    number_option("--threads", None, "The number of cores to use, by default torch's."),
     click.option("--theory/--no-theory", default=True, help="Solve the theory, and compare."),
-    click.option("--progress/--no-progress", default=True, help="Show a progress bar."),
+    click.option("--figures/--no-figures", default=True, help="Draw figures."),
+    click.option("--student", metavar="FILE", help="The first weights, in a .npy file."),
+    click.option("--teacher", metavar="FILE", help="The teacher's weights, in a .npy file."),
+    progress_option,
 )
+
+
+def typed(names: Sequence[str]) -> list[str]:
+    """Those of the options that are on the command line."""
+    source = click.get_current_context().get_parameter_source
+    return [name for name in names if source(name) == click.core.ParameterSource.COMMANDLINE]
+
+
+def data_of(options: dict[str, Any]) -> Data | None:
+    from pblab._core.data import Data
+
+    for name in typed(_OF_DATA if options["data"] is None else PROBLEM_FIELDS):
+        fault = "needs --data" if options["data"] is None else "is a setting of the model, and does not go with --data"
+        raise ValueError(f"--{name.replace('_', '-')} {fault}.")
+    if options["data"] is None:
+        return None
+    positive = [label for text in options["positive"] for label in text.split(",")] or None
+    data = Data.read(options["data"], **{name: options[name] for name in _OF_DATA} | {"positive": positive})
+    click.echo(data)
+    return data
+
+
+def problem_of(options: dict[str, Any]) -> Problem | Data:
+    return data_of(options) or Problem(**{name: options[name] for name in PROBLEM_FIELDS})
+
+
+def start_of(options: dict[str, Any]) -> Start:
+    return Start(Q=options["Q0"], R=options["R0"], S=options["S0"])
+
+
+def simulation_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    import numpy as np
+    import torch
+
+    names = ("runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory", "figures", "weight_decay")
+    arguments = {name: options[name] for name in names} | {"start": start_of(options)}
+    for name in (name for name in ("student", "teacher") if options[name] is not None):
+        try:
+            arguments[name] = np.load(Path(options[name]).expanduser(), allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise ValueError(f"--{name} must be a file from numpy.save, but {options[name]} is not: {error}") from None
+    if options["threads"] is not None:
+        torch.set_num_threads(whole("--threads", options["threads"], 1, 4096))
+        arguments["workers"] = torch.get_num_threads() if options["device"] == "cpu" else 1
+    return arguments
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, list[Any]]:
@@ -112,7 +186,7 @@ def load_rules(names: Sequence[str], assignments: Sequence[str]) -> list[Rule]:
     values = parse_assignments(assignments)
     for name in (name for name, given in values.items() if len(given) > 1):
         raise ValueError(f"--set gives {name} more than once. To try several values, use pblab sweep.")
-    return variants(names, values)
+    return [rule for (rule,) in variants(names, values)]
 
 
 def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:
@@ -122,15 +196,6 @@ def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:
     if t0 is None and power is not None:
         raise ValueError("--eta-power needs --eta-t0, the time at which the decay sets in.")
     return eta if t0 is None else PowerDecay(eta, t0, 1.0 if power is None else power)
-
-
-def set_threads(options: dict[str, Any]) -> None:
-    import torch
-
-    from pblab._core.validation import whole
-
-    if options["threads"] is not None:
-        torch.set_num_threads(whole("--threads", options["threads"], 1, 4096))
 
 
 def results_folder(out: str | None) -> Path:

@@ -30,33 +30,77 @@ class {name}(pblab.Rule):
 '''
 
 
+_WITH_MEMORY = '''import torch
+
+import pblab
+
+
+class {name}(pblab.Rule):
+    """F = (errors + kappa)·[uT ≤ 0], where errors is the recent share of mistakes"""
+
+    # Each argument is a parameter, which --set kappa=0.2 changes.
+    def __init__(self, kappa=0.1):
+        super().__init__()
+        self.kappa = kappa
+        self.register_memory("errors", 0.5)  # one number for each run, and its first value
+
+    # Each example ξ moves the student by (η/N) ξ T F. J is the student's length, u its field J·ξ, and T the
+    # label ±1, so uT < 0 is a mistake. forward may read the memory, but not assign it.
+    def forward(self, J, u, T):
+        return torch.where(u * T <= 0, self.errors + self.kappa, 0)
+
+    # After each step. The example has J, u, T, F, eta, step, seen and N. A memory that changes by about 1/N has a
+    # theory. To change the step itself, or to keep a number for each weight, define update_weights.
+    def update_memory(self, example):
+        mistake = (example.u * example.T <= 0).float()
+        self.errors = self.errors + (mistake - self.errors) / example.N
+'''
+
+
 @click.command()
 def rules() -> None:
-    """List the rules that a name can stand for."""
-    from pblab._rule.contract import ValidatedRule
-    from pblab._rule.loading import origins
-    from pblab._rule.rule import RuleError, formula_of, parameters_of
+    """List the rules and the remedies.
+
+    A remedy follows a rule after a +.
+
+    \b
+    pblab rules
+    """
+    from pblab._rule.loading import instance_of, is_remedy, load_rule, matching, origins
+    from pblab._rule.parameters import parameters_of
+    from pblab._rule.rule import RuleError, formula_of
+    from pblab._rule.validated import ValidatedRule
     from pblab._views.text import table
 
     rows, notes, known = [("name", "formula", "parameters", "origin")], [], origins()
     for origin in known:
         try:
-            rule = ValidatedRule(origin.load()).rule
+            plugin = origin.plugin()
+            inner = load_rule("pblab.rules.hebb") if is_remedy(plugin) else None
+            ValidatedRule(rule := instance_of(plugin, {}, inner))
             parameters = " ".join(f"{name}={value!r}" for name, value in parameters_of(rule).items())
-            rows.append((origin.name, formula_of(rule), parameters, str(origin)))
+            formula = formula_of(rule).removeprefix(f"{formula_of(inner)}; " if inner else "")
+            rows.append(("+" * bool(inner) + origin.name, formula, parameters, str(origin)))
         except RuleError as error:
             rows.append((origin.name, "(broken: see below)", "", str(origin)))
             notes.append(f"{origin.name}: {error}")
     for name in sorted({origin.name.lower() for origin in known}):
-        if len(places := [origin.place for origin in known if origin.name.lower() == name]) > 1:
+        if len(places := [origin.place for origin in matching(name, known)]) > 1:
             notes.append(f"The name {name} clashes. Ask for {' or '.join(places)}, or rename one.")
+        elif sum(origin.name.lower() == name for origin in known) > 1:
+            notes.append(f"The name {name} stands for {places[0]}, not for the shipped one.")
     click.echo("\n\n".join([table(rows), *notes]))
 
 
 @click.command()
 @click.argument("name")
-def new(name: str) -> None:
-    """Write a working, commented rule to NAME.py."""
+@click.option("--memory", is_flag=True, help="Write a rule with a memory.")
+def new(name: str, memory: bool) -> None:
+    """Write a working, commented rule to NAME.py.
+
+    \b
+    pblab new mine --memory
+    """
     path = Path(name if name.lower().endswith(".py") else f"{name}.py").expanduser()
     words = re.findall(r"[^\W_]+", path.name[:-3])
     if not words:
@@ -67,7 +111,7 @@ def new(name: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
-            file.write(_TEMPLATE.format(name=class_name))
+            file.write((_WITH_MEMORY if memory else _TEMPLATE).format(name=class_name))
     except OSError as error:
         fault = "it exists already, and was left as it is" if path.exists() else error.strerror
         raise ValueError(f"Cannot write {path}: {fault}. Choose another name.") from None
@@ -79,7 +123,11 @@ def new(name: str) -> None:
 @set_option
 @click.option("--source", is_flag=True, help="Print the generated code.")
 def check(rules: tuple[str, ...], assignments: tuple[str, ...], source: bool) -> None:
-    """Test rules, and say which engine each gets."""
+    """Test rules, and say which engine each gets.
+
+    \b
+    pblab check mine.py bayes+centred --source
+    """
     from pblab._api.check import check_rule
 
     for rule in load_rules(rules, assignments):

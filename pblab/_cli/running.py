@@ -1,16 +1,32 @@
-"""`pblab run` and `pblab theory`."""
+"""`pblab run`, `pblab theory` and `pblab train`."""
 
 from __future__ import annotations
 
+import contextlib
+import math
 import shlex
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from pblab._cli.options import learning_rate, load_rules, model_options, results_folder, set_threads, simulation_options
+from pblab._cli.options import (
+    learning_rate,
+    load_rules,
+    model_options,
+    number_option,
+    problem_of,
+    progress_option,
+    results_folder,
+    simulation_arguments,
+    simulation_options,
+    start_of,
+)
 
 if TYPE_CHECKING:
+    from pblab._api.study import Sweep
     from pblab._rule.rule import Rule
 
 
@@ -20,73 +36,115 @@ if TYPE_CHECKING:
 def run(**options: Any) -> int:
     """Simulate rules, and compare each with its theory.
 
-    RULE is a name (see `pblab rules`), file.py or file.py:Class. All learn from the same examples.
-    The same command with the same --out carries on.
+    RULE is a name (see `pblab rules`), file.py, file.py:Class or a trained folder, with any +remedies. All learn from
+    the same examples. The same command with the same --out carries on.
+
+    \b
+    pblab run perceptron bayes+centred --bias 0.5 --lambda2 0.287
+    pblab run adatron --data table.csv --label class --test 0.2
     """
-    from pblab._api.driver import run_together
-    from pblab._api.job import Job
+    from pblab._api.compare import compare
     from pblab._api.simulation import concerns
-    from pblab._core.validation import require_memory
-    from pblab._rule.setup import problem_and_start
     from pblab._views.report import head_to_head, heading, summary
 
-    problem, start = problem_and_start(options)
-    set_threads(options)
-    rules, eta = load_rules(options["rules"], options["assignments"]), learning_rate(options["eta"], options)
-    shared = {name: options[name] for name in ("runs", "seed", "engine", "device", "dtype")}
-    jobs = [Job.of(rule, problem, options["t_max"], eta=eta, start=start, **shared) for rule in rules]
-    require_memory(sum(job.memory() for job in jobs), f"{len(jobs)} rules at once", "Run them one by one.")
-    names, folder = _folder_names(rules), results_folder(options["out"])
-    switches = {name: options[name] for name in ("overwrite", "progress", "theory")}
-    try:
-        results = run_together(jobs, [folder / name for name in names], **switches)
-    except KeyboardInterrupt:
-        say_how_to_resume(folder)
-        raise
-    for curves in results:
+    arguments = simulation_arguments(options) | {"problem": problem_of(options), "folders": "rules", "errors": "raise"}
+    rules = load_rules(options["rules"], options["assignments"])
+    study = sweep_into_folder(rules, options, arguments | {"eta": learning_rate(options["eta"], options)})
+    for curves in map(study.curves, range(len(rules))):
         click.echo(f"\n{heading(curves)}, {curves.meta['runs']} runs on the {curves.meta['engine']} engine")
         click.echo(summary(curves, curves.theory))
         if curves.theory and options["theory"]:
-            from pblab._api.compare import compare
-
             click.echo(f"\n{compare(curves)}")
         for concern in concerns(curves.meta):
             click.echo(f"Warning: {concern}", err=True)
-    if len(results) > 1:
-        click.echo(f"\n{head_to_head(results)}")
-    say_where(folder)
-    return int(any(curves.meta["failures"] for curves in results))
+    if len(rules) > 1:
+        best = min(study.rows, key=lambda row: (math.isnan(row["E_g"]), row["E_g"]))
+        click.echo(f"\n{head_to_head(study.rows, study.paired(best['rule']))}")
+    say_where(study.out or Path())
+    return int(bool(study.failed))
+
+
+def sweep_into_folder(rules: Any, options: dict[str, Any], arguments: dict[str, Any]) -> Sweep:
+    from pblab._api.sweep import sweep
+
+    if options["out"] is None:  # check before a default folder is made
+        with warnings.catch_warnings(action="ignore"):
+            sweep(rules, options["t_max"], dry_run=True, **arguments)
+    with resumable(results_folder(options["out"])) as folder:
+        return sweep(rules, options["t_max"], out=folder, **arguments)
 
 
 @click.command()
 @model_options()
 @click.option("--method", default="exact", metavar="NAME", help="exact or mean-field.")
 def theory(**options: Any) -> int:
-    """Solve the theory of rules, without a simulation."""
-    from pblab._api.checkpointer import keep_theory
+    """Solve the theory of rules, without a simulation.
+
+    \b
+    pblab theory perceptron adatron --bias 0.5 --lambda2 0.287 --t-max 1e4
+    """
+    from pblab._api.checkpointer import theory_in_folder
+    from pblab._api.progress import teachers_bar
     from pblab._core.times import example_counts
     from pblab._core.validation import one_of
-    from pblab._rule.setup import LearningSetup, problem_and_start
+    from pblab._rule.setup import LearningSetup
     from pblab._views.report import heading, summary
     from pblab.theory._solve import METHODS
 
-    (problem, start), method = problem_and_start(options), one_of("--method", options["method"], METHODS)
+    problem, start, method = problem_of(options), start_of(options), one_of("--method", options["method"], METHODS)
     rules, eta = load_rules(options["rules"], options["assignments"]), learning_rate(options["eta"], options)
-    learners = [LearningSetup.of(rule, problem, eta, start) for rule in rules]
+    setups = [LearningSetup.of(rule, problem, eta, start, weight_decay=options["weight_decay"]) for rule in rules]
     t = example_counts(options["t_max"], problem.N) / problem.N
     names, folder, status = _folder_names(rules), results_folder(options["out"]), 0
-    for setup, name in zip(learners, names, strict=True):
-        curves = keep_theory(setup, t, method, folder / name, options["overwrite"])
-        click.echo(f"\n{heading(curves)}, {method} theory\n{summary(curves, None)}")
-        if curves.meta["no_theory"]:
-            click.echo(curves.meta["no_theory"], err=True)
-            status = 1
+    for setup, name in zip(setups, names, strict=True):
+        with teachers_bar(None) as bar:
+            curves = theory_in_folder(setup, t, method, folder / name, options["overwrite"], bar.update)
+        click.echo(f"\n{heading(curves)}, {curves.meta['method']} theory\n{summary(curves, None)}")
+        for message in filter(None, (curves.meta["no_theory"], *curves.meta.get("cautions", ()))):
+            click.echo(message, err=True)
+        status |= bool(curves.meta["no_theory"])
     say_where(folder)
     return status
 
 
-def say_how_to_resume(folder: Path) -> None:
-    click.echo(f"To carry on, repeat the command with --out {shlex.quote(str(folder))}", err=True, nl=False)
+@click.command()
+@model_options(data=False)
+@number_option("--steps", 100, "The number of Adam's steps.")
+@number_option("--lr", 0.02, "Adam's learning rate.")
+@progress_option
+def train(**options: Any) -> None:
+    """Train a rule's weights, to lower the theory's E_g at --t-max.
+
+    Any command then takes the folder as a rule. The same command with the same --out carries on.
+
+    \b
+    pblab train network --bias 0.5 --lambda2 0.287 --R0 0.3 --out runs/learned
+    pblab run runs/learned adatron --bias 0.5 --lambda2 0.287 --R0 0.3
+    """
+    from pblab._api.train import train
+
+    if len(options["rules"]) > 1:
+        raise ValueError(f"train takes one rule, not {len(options['rules'])}.")
+    (rule,), problem = load_rules(options["rules"], options["assignments"]), problem_of(options | {"data": None})
+    arguments = {name: options[name] for name in ("steps", "lr", "weight_decay", "overwrite", "progress")}
+    arguments |= {"problem": problem, "eta": learning_rate(options["eta"], options), "start": start_of(options)}
+    if options["out"] is None:  # check before a default folder is made
+        with warnings.catch_warnings(action="ignore"):
+            train(rule, t=options["t_max"], **arguments | {"steps": 0, "progress": False})
+    with resumable(results_folder(options["out"])) as folder:
+        trained = train(rule, t=options["t_max"], out=folder, **arguments)
+    click.echo(f"E_g at t = {options['t_max']:g} went from {trained.history[0]:.5g} to {trained.E_g:.5g}.")
+    click.echo(f"To run the trained rule: pblab run {shlex.quote(str(folder))}")
+    say_where(folder)
+
+
+@contextlib.contextmanager
+def resumable(folder: Path) -> Iterator[Path]:
+    try:
+        yield folder
+    except KeyboardInterrupt:
+        click.echo(f"To carry on, repeat the command with --out {shlex.quote(str(folder))}", err=True, nl=False)
+        raise
 
 
 def say_where(folder: Path) -> None:

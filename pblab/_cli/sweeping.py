@@ -3,22 +3,24 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
 from pblab._cli.options import (
+    data_of,
     learning_rate,
     model_options,
     parse_assignments,
-    results_folder,
-    set_threads,
+    simulation_arguments,
     simulation_options,
 )
-from pblab._cli.running import say_how_to_resume, say_where
+from pblab._cli.running import say_where, sweep_into_folder
+from pblab._core.settings import PROBLEM_FIELDS
 
-_AXES = ("N", "bias", "lambda2", "noise", "eta")
-_VALUE = re.compile(r"[-+−]?[\d.][-+\d.,_eE]*|random|nan|-?inf")
+_AXES = tuple(name.replace("_", "-") for name in (*PROBLEM_FIELDS, "eta", "weight_decay"))
+_VALUE = re.compile(r"[-+−]?[\d.][-+\d.,_eE]*|random|fresh|binary|gaussian|nan|-?inf")
 _LISTED = re.compile(rf"(?P<flag>--(?:set|{'|'.join(_AXES)}))[ =](?P<name>[^ =]+=)?[^ =]+")
 
 
@@ -41,34 +43,27 @@ class _TakesLists(click.Command):
 def sweep(**options: Any) -> int:
     """Simulate every combination of rules and settings.
 
-    --N, --bias, --lambda2, --noise, --eta and --set take several values, as in --bias 0 0.5 --set kappa=0.1 0.2.
-    The same command with the same --out does only what is missing.
+    The settings of the problem, --eta, --weight-decay and --set take several values. The same command with the same
+    --out does only what is missing.
+
+    \b
+    pblab sweep perceptron margin --bias 0 0.5 --eta 0.5 1 --set kappa=0.1 0.2
     """
     from pblab._api.sweep import sweep
-    from pblab._core.problem import Start
 
-    set_threads(options)
-    passed = (*_AXES, "runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory")
-    arguments: dict[str, Any] = {name: options[name] for name in passed} | {
+    arguments = simulation_arguments(options) | {
         "eta": [learning_rate(eta, options) for eta in dict.fromkeys(options["eta"])],
         "parameters": parse_assignments(options["assignments"]),
-        "start": Start(Q=options["Q0"], R=options["R0"], S=options["S0"]),
     }
-    if options["dry_run"] or options["out"] is None:  # check before a default folder is made
-        plan = sweep(options["rules"], options["t_max"], out=options["out"] or "runs/(new)", dry_run=True, **arguments)
-        if options["dry_run"]:
-            click.echo(plan)
-            return 0
+    arguments |= {"problem": data} if (data := data_of(options)) else {name: options[name] for name in PROBLEM_FIELDS}
+    if options["dry_run"]:
+        click.echo(sweep(options["rules"], options["t_max"], out=options["out"], dry_run=True, **arguments))
+        return 0
     with _cluster(options["scheduler"]) as cluster:
-        folder = results_folder(options["out"])
-        try:
-            result = sweep(options["rules"], options["t_max"], out=folder, **arguments, **cluster)
-        except KeyboardInterrupt:
-            say_how_to_resume(folder)
-            raise
-    click.echo(result)
-    say_where(folder)
-    return int(bool(result.failed))
+        study = sweep_into_folder(options["rules"], options, arguments | cluster)
+    click.echo(study)
+    say_where(study.out or Path())
+    return int(bool(study.failed))
 
 
 @contextlib.contextmanager

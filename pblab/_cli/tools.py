@@ -1,10 +1,12 @@
 """`pblab experiment` and `pblab board`."""
 
 import ast
+import contextlib
 import importlib.util
 import runpy
+import signal
 import sys
-import threading
+import time
 from pathlib import Path
 
 import click
@@ -16,7 +18,11 @@ import click
 @click.option("--out", metavar="DIR", help="Where the results go, by default runs/NAME.")
 @click.option("--quick", is_flag=True, help="A small size, to try the script.")
 def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: bool) -> int:
-    """Run a shipped experiment. Without NAME, list them."""
+    """Run a shipped experiment. Without NAME, list them.
+
+    \b
+    pblab experiment remedies --quick
+    """
     from pblab._core.validation import one_of
     from pblab._views.text import table
 
@@ -47,16 +53,19 @@ def board(folder: str, port: int | None) -> None:
     """Show runs in TensorBoard.
 
     It serves those under DIR, by default runs/, on localhost.
+
+    \b
+    pblab board runs/study --port 6007
     """
     path = Path(folder).expanduser()
     if not path.is_dir():
         raise ValueError(f"There is no folder {path}. Start a run first, or give the folder that holds one.")
-    from pblab._views.server import serve
+    from pblab._views.server import serving
 
-    click.echo(f"TensorBoard: {serve(path, port)}")
-    click.echo('Untick "Ignore outliers in chart scaling", which hides the ends of a curve. Ctrl-C stops it.')
-    try:
+    with serving(path, port) as (address, refresh), contextlib.suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its links are removed
+        click.echo(f"TensorBoard: {address}")
+        click.echo('Untick "Ignore outliers in chart scaling", which hides the ends of a curve. Ctrl-C stops it.')
         while True:
-            threading.Event().wait(1)
-    except KeyboardInterrupt:
-        return
+            time.sleep(2)
+            refresh()

@@ -1,15 +1,18 @@
 """Calling users' torch code in one floating dtype, and pointing at their line when it goes wrong."""
 
+import contextlib
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from scipy import special
 from torch.overrides import TorchFunctionMode
 
 _CASTS = {"float", "double", "half", "bfloat16", "type"}
+_PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "mv", "bmm", "addmm"}
 _LIBRARIES = (
     *(Path(__file__).parents[1] / name for name in ("_compiler", "_rule")),
     Path(torch.__file__).parent,
@@ -45,6 +48,9 @@ class OneDtype(TorchFunctionMode):
         return value.to(self.dtype) if self._strays(value) else value
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.dtype == torch.float32 and getattr(func, "__name__", "") in _PRODUCTS and not args[0].is_mps:
+            # A process-wide setting may let torch take float32 products in 8 or 11 bits.
+            return func(*map(_doubled, args), **{key: _doubled(value) for key, value in kwargs.items()}).float()
         result = func(*args, **kwargs)
         if not self._strays(result):
             return result
@@ -65,6 +71,26 @@ class OneDtype(TorchFunctionMode):
 
     def _floating_tensor(self, value: Any) -> Any:
         return value.to(self.dtype) if isinstance(value, torch.Tensor) else value
+
+
+def _doubled(value: Any) -> Any:
+    return value.double() if isinstance(value, torch.Tensor) else value
+
+
+@contextlib.contextmanager
+def default_modes() -> Iterator[None]:
+    """Sets the caller's modes aside: autocast, inference, the default device, and what NumPy and scipy raise on."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())  # for an F that is the gradient of a loss
+        stack.enter_context(np.errstate(all="warn", under="ignore"))
+        stack.enter_context(special.errstate(all="ignore"))
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        yield
 
 
 def users_line(frames: Iterable[traceback.FrameSummary]) -> str | None:

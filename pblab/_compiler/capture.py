@@ -4,17 +4,20 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
+from pblab._compiler.axes import OVER_FEATURES, OVER_WEIGHTS, Terms
 from pblab._compiler.calling import OneDtype, RuleError, users_line
-from pblab._compiler.lowering import ON_BOOLS, SPELLINGS, Term, term, trunc, truth
-from pblab._compiler.program import Program, Step
+from pblab._compiler.lowering import ON_BOOLS, SPELLINGS, Term, flatten, term, trunc, truth
+from pblab._compiler.program import Program
 
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+MAX_NETWORK = 1000  # multiplications in layers. Compiling takes longer than in proportion, and seconds at this size
 _UNKNOWN = "unknown"  # stands for a tensor that has no spelling, which matters only if the result depends on it
 _COPIES = _words(
     "float double half bfloat16 bool int long to type type_as clone detach contiguous positive pos expand_as "
@@ -34,23 +37,31 @@ _MIXING = _words(
 )
 
 
+class Opaque(Exception):
+    """The call cannot be followed, though it may be valid. The message is the obstacle."""
+
+
 class Capture(OneDtype):
     """Follows the inputs through torch's functions. Whatever does not depend on them is a constant.
 
-    Tensors are known by their storage, so that an update in place reaches every alias.
+    The first axis holds the runs. A term is kept for each place in the storage of the first run, so that every view
+    finds its own, and an update in place reaches every alias. With `over_weights` a second axis holds the weights.
 
     Attributes:
         obstacle: The first thing that cannot be compiled, with its line.
         suspect: The first call that may mix elements, with its line.
     """
 
-    def __init__(self, title: str, inputs: Mapping[str, torch.Tensor]) -> None:
+    def __init__(self, title: str, inputs: Mapping[str, torch.Tensor], over_weights: bool = False) -> None:
         first = next(iter(inputs.values()))
         super().__init__(first.dtype)
         self.obstacle: str | None = None
         self.suspect: str | None = None
-        self._title, self._shape, self._escaped = title, first.shape, False
-        self._known = {_address(tensor): (tensor, Term(name)) for name, tensor in inputs.items()}
+        self._title, self._runs, self._over_weights = title, len(first), over_weights
+        self._escaped, self._products = False, 0
+        self._known: dict[int, tuple[torch.Tensor, dict[int, Term]]] = {}
+        for name, tensor in inputs.items():
+            self._remember(tensor, np.array(Term(name)))
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         spelled = getattr(func, "__name__", str(func))
@@ -60,9 +71,8 @@ class Capture(OneDtype):
                 f"{self._title} draws random numbers with {spelled} ({_here()}). A run must repeat from its seed: "
                 "use the mean of the random F, or Problem(noise=...) for noisy labels."
             )
-        if not any(_address(tensor) in self._known for tensor in _tensors([*args, *kwargs.values()])):
-            return super().call(func, args, kwargs)
-        if spelled == "__bool__" and _checks_a_distribution():
+        given = [tensor for tensor in _tensors([*args, *kwargs.values()]) if _address(tensor) in self._known]
+        if not given or (spelled == "__bool__" and _checks_a_distribution()):
             return super().call(func, args, kwargs)
         if spelled == "__bool__":
             raise RuleError(
@@ -71,11 +81,16 @@ class Capture(OneDtype):
             )
         try:
             expression = self._expression(func, name, args, kwargs)
-        except (LookupError, TypeError):
+        except (LookupError, TypeError, ValueError):
             expression = None
+        versions = [tensor._version for tensor in given]
         result = super().call(func, args, kwargs)
         written = args[0] if name == "setitem" else result
         if name in _SHAPE_ONLY or (name == "get" and not isinstance(result, torch.Tensor)):
+            return result
+        outputs = list(_tensors([written]))
+        unchanged = versions == [tensor._version for tensor in given]
+        if expression is None and unchanged and outputs and all(map(self._is_view, outputs)):
             return result
         expression = self._typed(name, expression, written)
         if expression is None:
@@ -83,81 +98,118 @@ class Capture(OneDtype):
             self._escaped |= not isinstance(written, torch.Tensor)
             if name in _MIXING:
                 self.suspect = self.suspect or f"{name} ({_here()})"
-        for tensor in _tensors([written]):
-            self._known[_address(tensor)] = (tensor, expression or Term(_UNKNOWN))
+        for tensor in outputs:
+            self._remember(tensor, expression)
         return result
 
-    def _expression(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Term:
-        """Raises LookupError or TypeError for a function, or a way to call it, that has no spelling."""
+    def _expression(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Terms:
+        """Raises for a function, or a way to call it, that has no spelling."""
         if name in _COPIES:
-            return self._term(args[0])
+            return self._terms(args[0])
         keywords = {"x" if key == "input" else key: value for key, value in kwargs.items() if key != "inplace"}
+        if along := (OVER_WEIGHTS if self._over_weights else OVER_FEATURES).get(name):
+            self._count_products(name, args)
+            return np.asarray(along(*map(self._nested, args), **{k: self._nested(v) for k, v in keywords.items()}))
         if func is torch.Tensor.where and len(args) > 1:
             args = (args[1], args[0], *args[2:])
         if name in ("max", "min") and not isinstance(args[1], torch.Tensor):  # a dimension
             raise TypeError
         if name == "setitem" and getattr(args[1], "dtype", None) != torch.bool:
             raise TypeError
-        spelling = SPELLINGS.get(name) or ON_BOOLS[name]
-        expression: Term = spelling(*map(self._operand, args), **{k: self._operand(v) for k, v in keywords.items()})
-        return expression
+        if self._over_weights and name == "pow" and isinstance(args[1], int | float) and args[1] in (2, 0.5):
+            name, args = "square" if args[1] == 2 else "sqrt", args[:1]  # a general power is not vectorised
+        spelling, count = SPELLINGS.get(name) or ON_BOOLS[name], len(args)
 
-    def _typed(self, name: str, expression: Term | None, result: Any) -> Term | None:
+        def spell(*each: Any) -> Any:
+            return spelling(*each[:count], **dict(zip(keywords, each[count:], strict=True)))
+
+        operands = [
+            np.array(v, object) if v is None or isinstance(v, str) else self._terms(v)
+            for v in (*args, *keywords.values())
+        ]
+        return np.asarray(np.frompyfunc(spell, len(operands), 1)(*operands))
+
+    def _count_products(self, name: str, args: Any) -> None:
+        self._products += args[1].numel() if name in ("linear", "matmul") else 0
+        if self._products > MAX_NETWORK:
+            self.obstacle = self.obstacle or f"a network of more than {MAX_NETWORK:,} weights ({_here()})"
+            raise TypeError
+
+    def _typed(self, name: str, expression: Terms | None, result: Any) -> Terms | None:
         """The expression as torch's result holds it."""
-        if expression is None or not isinstance(result, torch.Tensor) or result.shape != self._shape:
+        if expression is None or not isinstance(result, torch.Tensor) or self._places(result) is None:
             return None
         if result.dtype == torch.bool:
-            return truth(expression)
+            return np.asarray(np.frompyfunc(truth, 1, 1)(expression))
         if name in ON_BOOLS or result.dtype not in (self.dtype, torch.int32, torch.int64):
             return None
-        return trunc(expression) if name in _COPIES and result.dtype != self.dtype else expression
+        if name in _COPIES and result.dtype != self.dtype:
+            return np.asarray(np.frompyfunc(trunc, 1, 1)(expression))
+        return expression
 
-    def _operand(self, value: Any) -> Any:
-        return value if value is None or isinstance(value, str) else self._term(value)
+    def _places(self, tensor: torch.Tensor) -> Any:
+        """Where in its storage the tensor has the features of the first run. None if its first axis is not the runs."""
+        if tensor.shape[:1] != (self._runs,) or (self._over_weights and tensor.ndim != 2):
+            return None
+        shape = () if self._over_weights else tuple(tensor.shape[1:])
+        steps = (index * stride for index, stride in zip(np.indices(shape), tensor.stride()[1:], strict=False))
+        return np.asarray(sum(steps, tensor.storage_offset()))
 
-    def _term(self, value: Any) -> Term:
+    def _is_view(self, tensor: torch.Tensor) -> bool:
+        """Whether it shows known features, run by run."""
+        if _address(tensor) not in self._known or (places := self._places(tensor)) is None:
+            return False
+        base, terms = self._known[_address(tensor)]
+        if self._over_weights and tensor.shape[1] < base.shape[-1]:
+            return False
+        return (
+            tensor.stride()[:1] == base.stride()[:1] and tensor.dtype == base.dtype and terms.keys() >= set(places.flat)
+        )
+
+    def _remember(self, tensor: torch.Tensor, expression: Terms | None) -> None:
+        if not self._is_view(tensor):
+            self._known[_address(tensor)] = (tensor, {})
+        if (places := self._places(tensor)) is not None:
+            terms = np.array(Term(_UNKNOWN)) if expression is None else expression
+            terms = terms.reshape(places.shape) if terms.size == places.size else np.broadcast_to(terms, places.shape)
+            self._known[_address(tensor)][1].update(zip(places.flat, terms.flat, strict=True))
+
+    def _nested(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._nested(item) for item in value]
+        return self._terms(value) if isinstance(value, torch.Tensor) else value
+
+    def _terms(self, value: Any) -> Terms:
         if not isinstance(value, torch.Tensor):
-            return term(value)
+            return np.array(term(value))
         if _address(value) in self._known:
-            return self._known[_address(value)][1]
-        if value.numel() > 1 and (value.shape != self._shape or value.min() != value.max()):
-            raise TypeError
-        return term(value.flatten()[0].item())
+            if not self._is_view(value):
+                return np.array(Term(_UNKNOWN))
+            return np.asarray(np.frompyfunc(self._known[_address(value)][1].get, 1, 1)(self._places(value)))
+        if self._places(value) is not None or self._over_weights:
+            first = value.flatten()[0] if self._over_weights else value[0]
+            if not (value == first).all():
+                raise TypeError
+            value = first
+        return np.asarray(np.frompyfunc(term, 1, 1)(value.detach().double().numpy()))
 
-    def program(self, result: Any) -> Program | None:
-        """The program that ends in this result, or None and an obstacle."""
+    def program(self, result: Any, assigned: Mapping[str, Any]) -> Program | None:
+        """The program that ends in this result and this memory, or None and an obstacle."""
         try:
-            program = _flatten(self._term(result))
-        except TypeError:
+            program = flatten(
+                self._terms(result).item(), {key: self._terms(new).item() for key, new in assigned.items()}
+            )
+        except (TypeError, ValueError):
             self.obstacle = self.obstacle or "a result that torch did not compute from the inputs"
             return None
         return None if self._escaped or program.reads(_UNKNOWN) else program
 
 
-def _flatten(last: Term) -> Program:
-    steps: list[Step] = []
-    constants: list[float] = []
-    names: dict[Term, str] = {}
-    pending = [last]
-    while pending:  # no recursion: an unrolled loop may be thousands of steps deep
-        node = pending[-1]
-        if missing := [operand for operand in node.operands if operand not in names]:
-            pending.append(missing[0])
-            continue
-        pending.pop()
-        if node.operator == "constant":
-            names[node] = f"c{len(constants)}"
-            constants.append(node.value)
-        elif node.operands:
-            names[node] = f"v{len(steps)}"
-            steps.append(Step(names[node], node.operator, tuple(names[operand] for operand in node.operands)))
-        else:
-            names[node] = node.operator
-    return Program(tuple(steps), tuple(constants), names[last])
-
-
 def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    try:
+        return tensor.untyped_storage().data_ptr()
+    except (NotImplementedError, RuntimeError):  # torch.func's wrappers have no storage
+        raise Opaque(f"a transform of torch.func, or a tensor without storage ({_here()})") from None
 
 
 def _tensors(values: Any) -> Iterator[torch.Tensor]:

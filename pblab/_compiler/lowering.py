@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from pblab._compiler.program import OPERATORS
+from pblab._compiler.program import OPERATORS, Program, Step
 
 
 class Term:
@@ -92,6 +92,12 @@ def _logaddexp(x: Term, other: Term | float) -> Term:
 
 def _ndtr(x: Term) -> Term:
     return (Term("erf", x * math.sqrt(0.5)) + 1) * 0.5
+
+
+def _gelu(x: Term, approximate: str = "none") -> Term:
+    if approximate == "none":
+        return x * _ndtr(x)
+    return x * (Term("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
 
 
 def _erfcx(x: Term) -> Term:
@@ -182,7 +188,11 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "softplus": _softplus,
     "softsign": lambda x: x / (Term("abs", x) + 1),
     "silu": lambda x: x * _sigmoid(x),
-    "gelu": lambda x: x * _ndtr(x),
+    "gelu": _gelu,
+    "celu": lambda x, alpha=1.0: where(x > 0, x, Term("expm1", x / alpha) * alpha),
+    "selu": lambda x: where(x > 0, x, Term("expm1", x) * 1.6732632423543772) * 1.0507009873554805,
+    "prelu": lambda x, weight: where(x > 0, x, x * weight),
+    "hardswish": lambda x: x * _clamp(x + 3, 0, 6) / 6,
     "ndtr": _ndtr,
     "log_ndtr": _log_ndtr,
     "erfcx": _erfcx,
@@ -196,3 +206,28 @@ ON_BOOLS = {
     **{f"bitwise_{word}": SPELLINGS[f"logical_{word}"] for word in ("and", "or", "xor", "not")},
     "invert": SPELLINGS["logical_not"],
 }
+
+
+def flatten(last: Term, assigned: Mapping[str, Term]) -> Program:
+    """The steps that lead to a result and to the new values of some memory."""
+    steps: list[Step] = []
+    constants: list[float] = []
+    names: dict[Term, str] = {}
+    pending = [*assigned.values(), last]
+    while pending:  # no recursion: an unrolled loop may be thousands of steps deep
+        node = pending[-1]
+        if missing := [operand for operand in node.operands if operand not in names]:
+            pending.append(missing[0])
+            continue
+        if pending.pop() in names:
+            continue
+        if node.operator == "constant":
+            names[node] = f"c{len(constants)}"
+            constants.append(node.value)
+        elif node.operands:
+            names[node] = f"v{len(steps)}"
+            steps.append(Step(names[node], node.operator, tuple(names[operand] for operand in node.operands)))
+        else:
+            names[node] = node.operator
+    assignments = tuple((name, names[value]) for name, value in assigned.items())
+    return Program(tuple(steps), tuple(constants), names[last], assignments)

@@ -31,7 +31,7 @@ OPERATORS: dict[str, Operator] = {
     "add": _both("{0} + {1}"),
     "sub": _both("{0} - {1}"),
     "mul": _both("{0} * {1}"),
-    "div": _both("{0} / {1}"),
+    "div": Operator("{0} / {1}", "divide({0}, {1})"),
     "neg": Operator("-{0}", "{0} * -1"),  # Triton's minus is 0 − x, which loses the sign of a zero
     "abs": Operator("abs({0})", "tl.abs({0})"),
     "pow": Operator("{0} * {0} if {1} == 2 else math.pow({0}, {1})", "libdevice.pow({0}, {1})"),
@@ -40,11 +40,12 @@ OPERATORS: dict[str, Operator] = {
     "floor": Operator("np.floor({0})", "libdevice.floor({0})"),
     "round": Operator("np.rint({0})", "libdevice.rint({0})"),
     "where": Operator("{1} if {0} != 0 else {2}", "tl.where({0} != 0, {1}, {2})"),
+    "sqrt": Operator("math.sqrt({0})", "root({0})"),
     "lt": _comparison("<"),
     "le": _comparison("<="),
     "eq": _comparison("=="),
     "ne": _comparison("!="),
-    **{name: _library(name) for name in ("sqrt", "exp", "expm1", "log", "log1p", "erf", "erfc")},
+    **{name: _library(name) for name in ("exp", "expm1", "log", "log1p", "erf", "erfc")},
     **{name: _library(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: _library(name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
 }
@@ -52,24 +53,35 @@ OPERATORS: dict[str, Operator] = {
 
 class Step(NamedTuple):
     target: str
-    operator: str
+    operator: str  # of the table, or "sum" over the weights
     operands: tuple[str, ...]
+
+    def line(self, target: str) -> str:
+        return f"{self.target} = {getattr(OPERATORS[self.operator], target).format(*self.operands)}"
 
 
 @dataclass(frozen=True)
 class Program:
-    """Steps over the inputs, the constants c0, c1, … and earlier steps v0, v1, …"""
+    """Steps over the inputs, the constants c0, c1, … and earlier steps v0, v1, …
+
+    Attributes:
+        assignments: The memory that it sets, all at once at its end, as pairs of a name and a value.
+    """
 
     steps: tuple[Step, ...]
     constants: tuple[float, ...]
     result: str
+    assignments: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def operands(self) -> set[str]:
+        outputs = {self.result, *(value for _, value in self.assignments)}
+        return outputs.union(*(step.operands for step in self.steps))
 
     def reads(self, *names: str) -> bool:
         """Whether it reads any of these."""
-        return self.result in names or any(operand in names for step in self.steps for operand in step.operands)
+        return not self.operands.isdisjoint(names)
 
     def lines(self, target: str) -> list[str]:
         """One assignment for each step."""
-        return [
-            f"{step.target} = {getattr(OPERATORS[step.operator], target).format(*step.operands)}" for step in self.steps
-        ]
+        return [step.line(target) for step in self.steps]

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import dataclasses
 import math
 import os
+import pickle
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pblab._core.generalization import error_at_angle
-from pblab._core.validation import Floats, Integers, one_of
+from pblab._core.validation import Arrays, Floats, Integers, one_of
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")
+NEED_A_TEACHER = ("R", "omega", "theta")
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -29,8 +36,14 @@ class Curves:
             A run that failed is NaN from its failure on, and so is the theory where none applies.
         lambda2: Each run's B·A, of shape [runs].
         student, teacher: The final weights, of shape [runs, N], where there are any.
+        measured: The final vector that Q, R, S and E_g describe: the student, unless the rule measures another.
+        E_t: The error on the training examples, of shape [runs, times], where those are finite.
+        memory: The rule's memory by name: [runs, times] for a number, and the final [runs, N] for a vector.
+        state_dict: The rule's parameters and buffers as they ran.
         meta: The settings, and what there is to say about the result.
-        theory: The theory for these runs' teachers, if a run folder holds it.
+        theory: The theory for these runs' teachers, if a run folder or a sweep holds it.
+
+    On data E_g is the test error, or E_t without a test part. What needs a teacher is NaN there.
     """
 
     t: Floats
@@ -47,16 +60,23 @@ class Curves:
     student: Floats | None = None
     teacher: Floats | None = None
     theory: Curves | None = None
+    measured: Floats | None = None
+    E_t: Floats | None = None
+    memory: Arrays = dataclasses.field(default_factory=dict)
+    state_dict: Arrays = dataclasses.field(default_factory=dict)
     _spread: dict[str, Floats] | None = None  # the theory's standard deviation about each row
     _setup: Any = None  # the rule and schedule that ran, for `compare`
 
+    def __post_init__(self) -> None:
+        self.measured = self.student if self.measured is None else self.measured
+
     def mean(self, name: str) -> Floats:
-        """The mean over runs. It is NaN once any run has failed: no run is dropped."""
-        return np.asarray(self._rows(name).mean(axis=0))
+        """The mean over runs of a quantity or a memory. It is NaN once any run has failed: no run is dropped."""
+        return np.asarray(series(self)[series_name(self, name)].mean(axis=0))
 
     def std(self, name: str) -> Floats:
-        """The spread between runs, measured or predicted. It is NaN for one simulated run."""
-        rows = self._rows(name)
+        """The spread of this quantity between runs, measured or predicted. It is NaN for one simulated run."""
+        rows = series(self)[name := series_name(self, name)]
         if self._spread is not None:
             return np.hypot(root_mean_square(self._spread[name]), root_mean_square(rows - rows.mean(axis=0)))
         if len(rows) == 1:
@@ -64,7 +84,7 @@ class Curves:
         return root_mean_square(rows - rows.mean(axis=0)) * math.sqrt(len(rows) / (len(rows) - 1))
 
     def sem(self, name: str) -> Floats:
-        """The standard error of the mean. It is NaN for one run, and for the theory."""
+        """The standard error of this quantity's mean. It is NaN for one run, and for the theory."""
         return self.std(name) * (len(self.Q) ** -0.5 if self._spread is None else np.nan)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -73,22 +93,66 @@ class Curves:
 
         save(self, path)
 
-    def plot(self) -> Figure:
-        """A matplotlib figure of E_g, J, θ and λ₁, with the stored theory if there is one."""
-        from pblab._views.plots import overview
+    def plot(self, quantity: str | None = None, ax: Axes | None = None) -> Figure:
+        """A matplotlib figure, with the theory if `theory` holds one.
 
-        return overview(self)
+        Args:
+            quantity: What to draw against t, with a band for its standard error. By default E_g, J, ω and λ₁.
+            ax: Axes to draw in. Each call takes the next colour.
+        """
+        from pblab._views import comparison, plots
 
-    def _rows(self, name: str) -> Floats:
-        rows: Floats = getattr(self, one_of("The quantity", name, QUANTITIES))
-        return rows
+        if quantity is None and ax is None:
+            return plots.overview(self)
+        return comparison.side_by_side([({"rule": self.meta["rule"]}, self)], quantity or "E_g", ax)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each run and time, as in the CSV file. The theory's columns are NAME_theory."""
+        from pblab._store.tables import columns_of, data_frame
+
+        return data_frame(columns_of(self))
+
+    def __copy__(self) -> Curves:
+        return dataclasses.replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Curves:
+        return Curves(**copy.deepcopy({**vars(self), "_setup": None}, memo) | {"_setup": self._setup})  # it is frozen
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_setup": None}  # a rule from a file or a lambda does not pickle
+        """Only cloudpickle takes a rule from a file or a lambda. Without it, `compare` will ask for the rule."""
+        with contextlib.suppress(Exception):
+            return {**vars(self), "_setup": cloudpickle.dumps(self._setup)}
+        return {**vars(self), "_setup": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Curves(**state | {"_setup": None})))
+        with contextlib.suppress(Exception):
+            self._setup = pickle.loads(state["_setup"])
 
     def __repr__(self) -> str:
         source = f"{self.meta['method']} theory" if self._spread else f"{len(self.Q)} runs"
         return f"<Curves of {self.meta['rule']}: {source}, {self.t.size} times up to t = {self.t.max(initial=0):g}>"
+
+
+def series(curves: Curves) -> dict[str, Floats]:
+    """All that has a value for each run and time."""
+    found = {name: getattr(curves, name) for name in (*QUANTITIES, "E_t") if getattr(curves, name) is not None}
+    kinds = curves.meta.get("memory", {})
+    return found | {f"memory/{key}": rows for key, rows in curves.memory.items() if kinds[key] == "run"}
+
+
+def series_name(curves: Curves, name: str) -> str:
+    """A memory goes by its own name too, unless a quantity has it."""
+    known = series(curves)
+    if isinstance(name, str) and name not in known and f"memory/{name}" in known:
+        return f"memory/{name}"
+    return one_of("The quantity", name, known)
+
+
+def as_fields(named: Mapping[str, Floats]) -> dict[str, Any]:
+    """From arrays under the names of `series` to the arguments of `Curves`."""
+    memory = {name.removeprefix("memory/"): rows for name, rows in named.items() if name.startswith("memory/")}
+    return {name: named[name] for name in (*QUANTITIES, "E_t") if name in named} | {"memory": memory}
 
 
 def root_mean_square(rows: Floats) -> Floats:
@@ -107,9 +171,16 @@ def quantities(bias: float, lambda2: ArrayLike, Q: Floats, R: Floats, S: Floats,
     return dict(zip(QUANTITIES, (Q, R, S, E_g, J, omega, theta, lambda1), strict=True))
 
 
+def quantities_on_data(Q: Floats, S: Floats, E_g: Floats) -> dict[str, Floats]:
+    J, unknown = np.sqrt(Q), np.full(Q.shape, np.nan)
+    known = {"Q": Q, "S": S, "E_g": E_g, "J": J, "lambda1": S / np.where(Q == 0, np.inf, J)}
+    return {name: known.get(name, unknown) for name in QUANTITIES}
+
+
 def at_columns(curves: Curves, columns: Integers | slice) -> Curves:
     """The same curves at some of their times."""
-    rows: dict[str, Any] = {name: getattr(curves, name)[:, columns] for name in QUANTITIES}
+    rows = as_fields({name: values[:, columns] for name, values in series(curves).items()})
+    rows["memory"] = curves.memory | rows["memory"]
     spread = curves._spread and {name: values[:, columns] for name, values in curves._spread.items()}
     theory = curves.theory and at_columns(curves.theory, columns)
     return dataclasses.replace(curves, t=curves.t[columns], theory=theory, _spread=spread, **rows)

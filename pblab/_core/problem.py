@@ -3,31 +3,42 @@
 import math
 from dataclasses import dataclass
 
-from pblab._core.validation import real, whole
+from pblab._core.validation import not_negative, one_of, real, whole
 
 _ROUNDING = 1e-12
+MAX_TRAINING_SET = 2**31 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """A teacher B of length 1 that labels inputs of N independent entries ±1.
+    """A teacher B of length 1 that labels inputs of N independent entries.
 
     Attributes:
         N: The number of inputs, from 3 to 10¹².
         bias: The mean a of each entry, with |a| < 1. The bias vector is A = a(1, …, 1).
         lambda2: The teacher's overlap B·A. None draws a random teacher for each run.
         noise: The probability that a label is flipped, from 0 to ½.
+        inputs: "binary" for entries ±1, or "gaussian" for normal entries of the same mean and variance.
+        training_set: A number p of examples, from which every step draws. None gives a fresh example for each step.
+        drift: The rate δ at which the teacher turns at random. It keeps its length and λ₂.
     """
 
     N: int = 1000
     bias: float = 0.0
     lambda2: float | None = None
     noise: float = 0.0
+    inputs: str = "binary"
+    training_set: int | None = None
+    drift: float = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "N", whole("N", self.N, 3, 10**12))
         object.__setattr__(self, "bias", real("bias", self.bias))
         object.__setattr__(self, "noise", real("noise", self.noise))
+        object.__setattr__(self, "drift", not_negative("drift", self.drift))
+        one_of("inputs", self.inputs, ("binary", "gaussian"))
+        if self.training_set is not None:
+            object.__setattr__(self, "training_set", whole("training_set", self.training_set, 1, MAX_TRAINING_SET))
         if abs(self.bias) >= 1:
             raise ValueError(f"bias is {self.bias}, but it is the mean of entries ±1: choose -1 < bias < 1.")
         if not 0 <= self.noise <= 0.5:
@@ -96,8 +107,7 @@ def start_in_frame(problem: Problem, start: Start, lambda2: float) -> tuple[floa
     return start.R, d, math.sqrt((rest - d) * (rest + d))
 
 
-def require_types(problem: Problem, start: Start) -> None:
+def require_problem(problem: object) -> Problem:
     if not isinstance(problem, Problem):
-        raise ValueError(f"problem is {problem!r}, but must be a Problem, such as Problem(N=1000, bias=0.5).")
-    if not isinstance(start, Start):
-        raise ValueError(f"start is {start!r}, but must be a Start, such as Start(Q=1.0).")
+        raise ValueError(f"problem is {problem!r:.200}, but must be a Problem, such as Problem(N=1000, bias=0.5).")
+    return problem

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pblab._core.validation import Floats
+from pblab._core.validation import Floats, as_array
 
 _PER_DECADE = 20
 
@@ -13,7 +13,7 @@ _PER_DECADE = 20
 def example_counts(times: ArrayLike, N: int) -> Floats:
     """The whole number of examples at each time. One number stands for a logarithmic grid that ends on it."""
     try:
-        given = np.asarray(times)
+        given = as_array(times)
         if given.dtype.kind not in "iuf" or given.ndim > 1 or given.size == 0:
             raise ValueError
     except (TypeError, ValueError):

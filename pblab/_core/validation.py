@@ -8,19 +8,21 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
+
+from pblab._core.host import free_memory
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Arrays = dict[str, NDArray[Any]]
 
 
 def real(name: str, value: Any) -> float:
     try:
         if isinstance(value, str | bytes | bool):
             raise TypeError
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
+        number = float(value.detach() if hasattr(value, "detach") else value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         raise ValueError(f"{name} is {value!r}, but must be a number, such as 0.5.") from None
     if not math.isfinite(number):
         raise ValueError(f"{name} is {number}, but must be a finite number.")
@@ -32,6 +34,21 @@ def positive(name: str, value: Any) -> float:
     if number <= 0:
         raise ValueError(f"{name} is {number}, but must be positive.")
     return number
+
+
+def not_negative(name: str, value: Any) -> float:
+    number = real(name, value)
+    if number < 0:
+        raise ValueError(f"{name} is {number}, but must be 0 or more.")
+    return number + 0.0
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """Also of a tensor that is on a device or has a gradient, and of a sparse matrix."""
+    if hasattr(value, "detach"):
+        tensor = value.detach().cpu().to_dense()
+        value = (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()
+    return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
 
 
 def whole(name: str, value: Any, lowest: int, highest: int) -> int:
@@ -56,7 +73,7 @@ def one_of(name: str, value: Any, allowed: Iterable[str]) -> str:
 
 
 def require_memory(needed: float, purpose: str, remedy: str, available: float | None = None) -> None:
-    free = psutil.virtual_memory().available if available is None else available
+    free = free_memory() if available is None else available
     if needed > free:
         raise ValueError(
             f"{purpose} would need about {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
@@ -67,6 +84,6 @@ def require_memory(needed: float, purpose: str, remedy: str, available: float | 
 def warn(message: str) -> None:
     """A RuntimeWarning that points at the caller's own line."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pblab._", "pblab.theory")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pblab._", "pblab.theory", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)

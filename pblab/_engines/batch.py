@@ -3,20 +3,22 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pblab._core.problem import Problem, bias_direction
+from pblab._core.data import Data
+from pblab._core.host import stop_request
 from pblab._core.validation import Floats, Integers
 from pblab._rule.setup import LearningSetup
-from pblab._sources.stream import Stream
-from pblab._sources.weights import teacher_overlaps, teachers_and_students
+from pblab._sources.draws import tie_of
+from pblab._sources.stream import Purpose, Stream
+from pblab._sources.weights import directions, teacher_overlaps, teachers_and_students
 
 Weights = NDArray[np.floating[Any]]
 
@@ -25,13 +27,6 @@ def limits_of_Q(dtype: torch.dtype) -> tuple[float, float]:
     """Outside these a run has underflowed or diverged. Inside, Q and its terms keep all their digits."""
     info = torch.finfo(dtype)
     return info.tiny / info.eps, info.max * info.eps
-
-
-def tie_of(problem: Problem, dtype: torch.dtype) -> float:
-    """A teacher's field this near 0 is 0 but for rounding, as for ξ = (1, …, 1) at λ₂ = 0. Its label is +1."""
-    if bias_direction(problem, problem.lambda2 or 0.0)[1] < 1e-6:
-        return 0.5 / math.sqrt(problem.N)  # equal weights round badly, but their fields are multiples of N^−½
-    return 16 * torch.finfo(dtype).eps
 
 
 @functools.cache
@@ -63,26 +58,78 @@ class Batch:
     def real(self) -> type[np.floating[Any]]:
         return np.float32 if self.setup.rule.dtype == torch.float32 else np.float64
 
+    @property
+    def tie(self) -> float:
+        return tie_of(self.setup.problem, self.setup.rule.dtype, self.setup.teacher is not None)
+
+    @property
+    def examples_key(self) -> Hashable:
+        """The same for batches that see the same examples."""
+        problem, teacher = self.setup.problem, self.setup.teacher
+        source = (problem.digest, problem.order) if isinstance(problem, Data) else problem
+        return source, self.seed, self.runs, self.real, teacher if teacher is None else hash(teacher.tobytes())
+
+    def part(self, rows: slice) -> Self:
+        given: dict[str, Any] = {name: getattr(self.setup, name) for name in ("student", "teacher")}
+        own = {name: value[rows] for name, value in given.items() if value is not None and len(value) > 1}
+        return replace(self, runs=self.runs[rows], setup=replace(self.setup, **own))
+
     def each(self, work: Callable[[slice], None], shares: Iterable[slice]) -> None:
         """Does the work for each share of the runs, on the threads."""
-        list((_pool(self.threads, os.getpid()).map if self.threads else map)(work, shares))
+        stop, parts = stop_request.get(), list(shares)
+
+        def unless_stopped(share: slice) -> None:
+            if stop and stop.overdue:
+                raise CancelledError
+            work(share)
+
+        if not self.threads or len(parts) == 1:
+            list(map(unless_stopped, parts))
+            return
+        futures = [_pool(self.threads, os.getpid()).submit(unless_stopped, share) for share in parts]
+        try:
+            for future in futures:
+                future.result()
+        finally:
+            wait([future for future in futures if not future.cancel()])  # a kernel must not outlive its arrays
 
     def lambda2(self) -> Floats:
-        return teacher_overlaps(self.setup.problem, self.seed, self.indices)
+        problem, teacher = self.setup.problem, self.setup.teacher
+        if isinstance(problem, Data):
+            return np.full(len(self.runs), np.nan)
+        if teacher is not None:
+            return problem.bias * teacher.sum(1) + np.zeros(len(self.runs))
+        return teacher_overlaps(problem, self.seed, self.indices)
+
+    def zeros(self, count: int, multiple: int = 1) -> Weights:
+        """Vectors for each run, as [count, runs, N], on cache lines and with each row filled up to a multiple."""
+        return aligned((count, len(self.runs), -(-self.setup.problem.N // multiple) * multiple), self.real)
 
     def weights(self, multiple: int = 1) -> tuple[Weights, Weights]:
-        """Teachers and first students, on cache lines, with zeros to fill each row up to a multiple."""
-        problem, start = self.setup.problem, self.setup.start
-        shape = (2, len(self.runs), -(-problem.N // multiple) * multiple)
-        memory = np.zeros(np.prod(shape) + 16, self.real)
-        skip = -memory.ctypes.data % 64 // memory.itemsize
-        teachers, students = memory[skip : skip + np.prod(shape)].reshape(shape)
-        indices, size = self.indices, max(1, 2**15 // problem.N)
+        """Teachers and first students. Data have their mean input in the teacher's place."""
+        setup, N, indices = self.setup, self.setup.problem.N, self.indices
+        teachers, students = self.zeros(2, multiple)
 
         def make(rows: slice) -> None:
-            block = np.s_[rows, : problem.N]
-            teachers[block], students[block] = teachers_and_students(problem, start, self.seed, indices[rows])
+            part = self.part(rows).setup
+            if isinstance(part.problem, Data):
+                students[rows, :N] = part.start.Q**0.5 * directions(Purpose.START, self.seed, indices[rows], N)
+            else:
+                drawn = teachers_and_students(part.problem, part.start, self.seed, indices[rows], part.teacher)
+                teachers[rows, :N], students[rows, :N] = drawn
+            if part.student is not None:
+                students[rows, :N] = part.student
 
+        if isinstance(setup.problem, Data):
+            teachers[:, :N] = setup.problem.mean
         if not self.blank:
+            size = max(1, 2**15 // N)
             self.each(make, (slice(row, row + size) for row in range(0, len(indices), size)))
         return teachers, students
+
+
+def aligned(shape: tuple[int, ...], real: type[np.floating[Any]]) -> Weights:
+    """Zeros that begin on a cache line."""
+    memory = np.zeros(math.prod(shape) + 16, real)
+    skip = -memory.ctypes.data % 64 // memory.itemsize
+    return memory[skip : skip + math.prod(shape)].reshape(shape)

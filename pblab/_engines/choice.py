@@ -1,61 +1,50 @@
-"""From the words that a user gives to an engine that is ready to run."""
-
-from typing import Any
+"""From an engine's name to an engine that is ready to run."""
 
 import torch
 
 from pblab._core.validation import one_of, warn
-from pblab._engines.base import Engine, Unavailable, computes_in, program_of
+from pblab._engines.base import Engine, Unavailable, needs_dense_inputs, program_of
 from pblab._engines.batch import Batch
+from pblab._engines.cpu.dense import Dense
 from pblab._engines.cpu.fused import Fused
 from pblab._engines.cpu.reduced import Reduced
 from pblab._engines.torch_engine import TorchEngine
-from pblab._rule.contract import ValidatedRule
+from pblab._rule.setup import LearningSetup
 
 ENGINES = ("auto", "torch", "fused", "reduced")
 
 
-def dtype_from(dtype: Any) -> torch.dtype:
-    name = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
-    return torch.float64 if one_of("dtype", name, ("float64", "float32")) == "float64" else torch.float32
-
-
-def device_from(name: Any, dtype: torch.dtype) -> torch.device:
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError):
-        raise ValueError(f"device is {name!r}, but must be cpu, cuda or cuda:INDEX.") from None
-    if device.type == "cpu":
-        return device
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        why = f"torch sees {count} GPUs" if torch.version.cuda else f"torch {torch.__version__} was built without CUDA"
-        raise ValueError(f"device is {name!r}, but {why}. Use the CPU, or a GPU with a CUDA build of torch.")
-    if device.type == "meta" or not computes_in(torch.float32, device):
-        raise ValueError(f"device is {name!r}, on which this torch cannot compute. Use cpu or cuda.")
-    if not computes_in(dtype, device):
-        raise ValueError(f"The device {name!r} has no float64. Use dtype float32, or the CPU.")
-    return device
-
-
-def engine_for(name: str, rule: ValidatedRule) -> str:
+def engine_for(name: str, setup: LearningSetup, device: torch.device) -> str:
     """Settles what can be settled without compiling."""
     if one_of("engine", name, ENGINES) == "torch":
         return name
     try:
-        program_of(rule)
+        program_of(setup.rule)
+        if name == "reduced":
+            Reduced.check(setup)
+        if device.type != "cpu" and name == "reduced":
+            raise Unavailable(f"it runs on the CPU, not on {device}")
+        if device.type != "cpu" and (
+            needs_dense_inputs(setup) or setup.is_finite or setup.rule.memory or setup.weight_decay
+        ):
+            raise Unavailable("on a GPU it takes only fresh inputs ±1, without memory, drift or weight decay")
     except Unavailable as reason:
         return _fall_back(name, reason)
     return name
 
 
-def build_engine(name: str, batch: Batch) -> Engine:
+def build_engine(name: str, batch: Batch, quietly: bool = False) -> Engine:
+    """`quietly` leaves the warning of a fallback to the caller."""
     try:
         if name == "reduced":
             return Reduced(batch)
+        if name != "torch" and batch.device.type != "cpu":
+            return _fused_on_gpu(batch)
         if name != "torch":
-            return Fused(batch) if batch.device.type == "cpu" else _fused_on_gpu(batch)
+            return Dense(batch) if needs_dense_inputs(batch.setup) else Fused(batch)
     except Unavailable as reason:
-        _fall_back(name, reason)
+        if not (quietly and name == "auto"):
+            _fall_back(name, reason)
     return TorchEngine(batch)
 
 
@@ -71,6 +60,6 @@ def _fused_on_gpu(batch: Batch) -> Engine:
 
 def _fall_back(name: str, reason: Unavailable) -> str:
     if name != "auto":
-        raise ValueError(f"The {name} engine is not available: {reason}. Use the torch engine.") from None
+        raise ValueError(f"The {name} engine is not available: {reason}. Use the engine auto or torch.") from None
     warn(f"Falling back to the torch engine, which is tens to hundreds of times slower: {reason}.")
     return "torch"

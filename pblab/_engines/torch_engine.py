@@ -8,34 +8,39 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
-from pblab._core.validation import Floats, Integers
-from pblab._engines.base import ALIVE, Engine, computes_in
-from pblab._engines.batch import Batch, limits_of_Q, tie_of
+from pblab._core.data import Data
+from pblab._core.host import raise_if_stopped
+from pblab._core.validation import Arrays, Floats, Integers
+from pblab._engines.base import ALIVE, Engine, errors_on
+from pblab._engines.batch import Batch, limits_of_Q
+from pblab._engines.devices import why_not
 from pblab._rule.rule import GEOMETRY_INPUTS
-from pblab._sources.draws import draw, labels
+from pblab._sources.draws import Source
 
 
 class OnDevice(Engine):
     """An engine whose state is tensors."""
 
     def __init__(self, batch: Batch) -> None:
-        self.problem, self.eta, self.device = batch.setup.problem, batch.setup.eta, batch.device
+        self.setup, self.problem, self.device = batch.setup, batch.setup.problem, batch.device
         self.teacher, self.student = map(self.to_device, batch.weights())
         self.runs, self.lambda2 = self.to_device(batch.indices), self.to_device(batch.lambda2().astype(batch.real))
-        self.failed_at, self.tie = torch.full_like(self.runs, ALIVE), tie_of(self.problem, batch.setup.rule.dtype)
+        self.failed_at = torch.full_like(self.runs, ALIVE)
+        self.tensors = {"student": self.student, "failed_at": self.failed_at}
+        self.tensors |= {} if isinstance(self.problem, Data) else {"teacher": self.teacher}
 
     def to_device(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    def state(self) -> dict[str, NDArray[Any]]:
-        return {name: getattr(self, name).cpu().numpy() for name in ("student", "teacher", "failed_at")}
+    def state(self) -> Arrays:
+        return {name: tensor.cpu().numpy() for name, tensor in self.tensors.items()}
 
     def failures(self) -> Integers:
         return self.failed_at.cpu().numpy()
 
-    def restore(self, saved: dict[str, NDArray[Any]]) -> None:
-        for name in ("student", "teacher", "failed_at"):
-            getattr(self, name).copy_(torch.tensor(saved[name], device="cpu"))
+    def restore(self, saved: Arrays) -> None:
+        for name, tensor in self.tensors.items():
+            tensor.copy_(torch.tensor(saved[name], device="cpu"))
 
 
 class TorchEngine(OnDevice):
@@ -43,47 +48,87 @@ class TorchEngine(OnDevice):
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        self.stream, self.rule = batch.stream, batch.setup.rule.on_device(batch.device)
-        self.widest = torch.float64 if computes_in(torch.float64, self.device) else torch.float32
+        self.rule = batch.setup.rule.on_device(batch.device)
+        self.widest = torch.float32 if why_not(torch.float64, self.device) else torch.float64
         self.shortest, self.longest = (limit**0.5 for limit in limits_of_Q(self.rule.dtype))
         self.reads_geometry = not set(GEOMETRY_INPUTS).isdisjoint(self.rule.inputs)
+        lambda2 = torch.from_numpy(batch.lambda2()).to(self.device, self.widest)
+        self.source = Source(self.problem, batch.seed, batch.indices, self.teacher, lambda2, batch.tie)
+        numbers = self.student.new_tensor([memory.initial for memory in self.rule.numbers]).repeat(len(self.runs), 1)
+        self.memory = {memory.symbol: numbers[:, k] for k, memory in enumerate(self.rule.numbers)}
+        self.tensors |= {"numbers": numbers} if self.memory else {}
+        for memory in self.rule.vectors:
+            self.memory[memory.symbol] = torch.full_like(self.student, memory.initial)
+            self.tensors[f"memory/{memory.key}"] = self.memory[memory.symbol]
+        if self.source.labeller is not self.teacher:
+            self.tensors["first_teacher"] = self.source.labeller
 
-    def advance(self, first: int, stops: Integers) -> Floats:
-        return self.walk(first, stops).cpu().double().numpy()
+    def state(self) -> Arrays:
+        own = {"measured": self.measured().cpu().numpy()} if "measured_weights" in self.rule.methods else {}
+        return super().state() | own
 
-    @torch.inference_mode()
-    def walk(self, first: int, stops: Integers) -> Tensor:
-        """`advance`, left on the device. Nothing in it waits for the device."""
+    def advance(self, first: int, stops: Integers, recorded: int | None = None) -> Floats:
+        self.setup.require_unchanged()
+        records, vectors = self.walk(first, stops)
+        found: Floats = records.cpu().double().numpy()
+        if not vectors:
+            return found
+        errors = np.full((1 + isinstance(self.problem, Data), *found.shape[1:]), np.nan)
+        if wanted := vectors[:recorded]:
+            errors[..., : len(wanted)] = self.errors(torch.stack(wanted, 1))
+        return np.concatenate([found, errors])
+
+    def walk(self, first: int, stops: Integers) -> tuple[Tensor, list[Tensor]]:
+        """The records, and the measured vectors if there is a training error. Nothing in it waits for the device."""
         last, N, wanted = int(stops[-1]), self.problem.N, set(stops.tolist())
-        clock = np.stack([np.arange(first, last), self.eta.for_examples(first, last, N)]) / N
-        times, rates = torch.from_numpy(clock).to(self.student)
-        records = [self.measure()] if first in wanted else []
-        inputs, learned = torch.empty_like(self.student), torch.full_like(self.runs, first)
-        # Drawing many examples at once spreads the cost of the generator's many small operations.
-        size = max(1, min(256, (2**21 if self.device.type == "cpu" else 2**28) // self.student.numel()))
-        for begin in range(first, last, size):
-            examples = torch.arange(begin, min(begin + size, last), device=self.device)
-            signs, noise = draw(self.stream, N, self.runs, examples)
-            part = slice(begin - first, begin - first + size)
-            block = zip(
-                signs, noise.to(inputs.dtype), times[part, None].repeat(1, len(self.runs)), rates[part], strict=True
-            )
-            for count, (entries, flips, t, rate) in enumerate(block, begin + 1):
-                learned += self.learn(inputs.copy_(entries), flips, t, rate)
-                if count in wanted:
-                    records.append(self.measure())
+        seen, etas = np.arange(first, last), self.setup.eta.for_examples(first, last, N)
+        clock = {"t": seen / N, "seen": seen, "eta": etas, "rate": etas / N, "N": np.full(seen.size, N)}
+        clock["shrink"] = 1 - etas * self.setup.weight_decay / N
+        table = torch.from_numpy(np.stack(list(clock.values()), 1)).to(self.student)
+        records, vectors, learned = [], [], torch.full_like(self.runs, first)
+
+        def record() -> None:
+            measured = self.measured()
+            numbers = (self.memory[memory.symbol].to(self.widest) for memory in self.rule.numbers)
+            records.append(torch.stack([*self.order_parameters(measured), *numbers]))
+            vectors.extend([measured.clone()] if self.setup.is_finite else [])
+
+        if first in wanted:
+            record()
+        for step, (inputs, T) in enumerate(self.source.steps(first, last), first):
+            raise_if_stopped()
+            now = table[step - first, :, None].repeat(1, len(self.runs)).unbind()
+            learned += self.learn(inputs, T, dict(zip(clock, now, strict=True)))
+            self.source.drift(step)
+            if step + 1 in wanted:
+                record()
         unchanged = self.is_sound(vector_norm(self.student, dim=1)) | (self.failed_at != ALIVE)
         self.failed_at.copy_(torch.where(unchanged, self.failed_at, learned))
-        return torch.stack(records, -1)
+        return torch.stack(records, -1), vectors
 
-    def learn(self, inputs: Tensor, noise: Tensor, t: Tensor, rate: Tensor) -> Tensor:
-        """J ← J + (η/N) ξ T F[J, u, T]. Returns which runs could still take the step."""
+    def learn(self, inputs: Tensor, T: Tensor, clock: dict[str, Tensor]) -> Tensor:
+        """J ← J + (η/N)(ξTF − γJ), or the rule's own update. Returns which runs could still take the step."""
         J, u = vector_norm(self.student, dim=1), vecdot(self.student, inputs)
-        T = labels(self.teacher, inputs, noise, self.tie)
-        F = self.rule({"J": J, "u": u, "T": T, "t": t, "lambda2": self.lambda2, **self.geometry()})
+        example = {"J": J, "u": u, "T": T, **clock}
+        F = self.rule({**example, "lambda2": self.lambda2, **self.geometry(), **self.memory}).detach()
         sound = self.is_sound(J)
-        self.student.addcmul_(inputs, torch.where(sound, rate * T * F, 0).unsqueeze(1))
+        example |= {"F": F, "step": torch.where(sound, clock["rate"] * T * F, 0)}
+        if self.setup.weight_decay:
+            self.student.mul_(torch.where(sound, clock["shrink"], 1).unsqueeze(1))
+        if "update_weights" in self.rule.methods:
+            given = _as_columns({**example, **self.memory, "student": self.student, "xi": inputs})
+            found = self.rule.apply("update_weights", given)
+            self.student.copy_(torch.where(sound.unsqueeze(1), found.pop("student").detach(), self.student))
+            self.remember(found)
+        else:
+            self.student.addcmul_(inputs, example["step"].unsqueeze(1))
+        if "update_memory" in self.rule.methods:
+            self.remember(self.rule.apply("update_memory", example | self.memory))
         return sound
+
+    def remember(self, assigned: dict[str, Tensor]) -> None:
+        for symbol, value in assigned.items():
+            self.memory[symbol].copy_(value.detach().view_as(self.memory[symbol]))
 
     def is_sound(self, J: Tensor) -> Tensor:
         return (J.clamp(self.shortest, self.longest) == J) | J.logical_not()
@@ -91,14 +136,33 @@ class TorchEngine(OnDevice):
     def geometry(self) -> dict[str, Tensor]:
         if not self.reads_geometry:
             return {}
-        Q, R, S, across = self.measure()
+        Q, R, S, across = self.order_parameters(self.student)
         length = torch.where(Q == 0, torch.inf, Q.sqrt())
         theta = torch.where(Q == 0, torch.pi / 2, torch.atan2(across, R))
         values = {"omega": (R / length).clamp(-1, 1), "theta": theta, "lambda1": S / length}
         return {name: value.to(self.rule.dtype) for name, value in values.items()}
 
-    def measure(self) -> Tensor:
-        student, teacher = self.student.to(self.widest), self.teacher.to(self.widest)
+    def measured(self) -> Tensor:
+        if "measured_weights" not in self.rule.methods:
+            return self.student
+        given = _as_columns({"student": self.student, **self.memory})
+        return self.rule.apply("measured_weights", given)["student"].detach()
+
+    def order_parameters(self, vectors: Tensor) -> tuple[Tensor, ...]:
+        student, teacher = vectors.to(self.widest), self.teacher.to(self.widest)
         R = vecdot(student, teacher)
-        across = vector_norm(student - R[:, None] * teacher, dim=1)
-        return torch.stack([vecdot(student, student), R, self.problem.bias * student.sum(1), across])
+        S = R if isinstance(self.problem, Data) else self.problem.bias * student.sum(1)
+        return vecdot(student, student), R, S, vector_norm(student - R[:, None] * teacher, dim=1)
+
+    def errors(self, vectors: Tensor) -> Floats:
+        """Of vectors [runs, stops, N] on the training set, and on any test part."""
+        if isinstance(self.problem, Data):
+            return errors_on(self.problem, vectors.cpu().numpy())
+        mistakes = torch.zeros(vectors.shape[:2], dtype=torch.int64, device=self.device)
+        for inputs, T in self.source.training_set():
+            mistakes += (vecdot(vectors, inputs.unsqueeze(1)) >= 0) != (T > 0).unsqueeze(1)
+        return np.asarray(mistakes.cpu().numpy()[None] / self.problem.training_set)
+
+
+def _as_columns(values: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: value.unsqueeze(1) if value.ndim == 1 else value for name, value in values.items()}

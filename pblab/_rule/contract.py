@@ -1,8 +1,5 @@
-"""The door: a rule or a schedule is copied, checked once and captured here, and trusted afterwards."""
+"""The contract of each method of a rule, tested on probes. A method that keeps it is captured on the way."""
 
-import copy
-import functools
-import hashlib
 import inspect
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,42 +8,92 @@ from typing import Any
 import numpy as np
 import torch
 
-from pblab._compiler.calling import OneDtype, describe_exception
-from pblab._compiler.capture import Capture
+from pblab._compiler.calling import OneDtype, RuleError, describe_exception
+from pblab._compiler.capture import Capture, Opaque
+from pblab._compiler.program import Program
 from pblab._core.validation import Floats
 from pblab._rule import probes
 from pblab._rule.rule import (
     KEYWORD_INPUTS,
     POSITIONAL_INPUTS,
     FunctionRule,
+    Remedy,
     Rule,
-    RuleError,
-    definition,
+    definers,
     forward_of,
+    layers,
     signature_of,
+    title_of,
 )
+from pblab._rule.stepping import CallableRule
+
+Arrays = dict[str, Floats]
 
 
-class ValidatedRule:
-    """A private copy of a rule that keeps the contract: elementwise, finite, deterministic and pure.
+def breach(layer: Rule, method: str, fault: str, remedy: str, line: str | None = None) -> RuleError:
+    return RuleError(f"{title_of(layer, method)} {fault} ({line or _line_of(layer, method)}). {remedy}")
+
+
+def _line_of(layer: Rule, method: str) -> str:
+    code = getattr(forward_of(layer) if method == "forward" else getattr(layer, method), "__code__", None)
+    return f"{Path(code.co_filename).name}:{code.co_firstlineno}" if code else "built in"
+
+
+def keyword_inputs(rule: Rule, positional: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that `forward` declares. A remedy with `**inputs` also takes the wrapped rule's."""
+    wanted = ", ".join(positional)
+    if type(rule).forward is Rule.forward:
+        raise RuleError(f"{type(rule).__name__} has no forward. Define forward(self, {wanted}).")
+    signature = signature_of(forward_of(rule))
+    if signature is None:
+        return ()
+    names, kinds = list(signature.parameters), {name: given.kind for name, given in signature.parameters.items()}
+    leading, rest = names[: len(positional)], names[len(positional) :]
+    keywords = [name for name in KEYWORD_INPUTS if name in rest and positional == POSITIONAL_INPUTS]
+    remedy = f"It must take ({wanted}), in this order, and any parameter needs a default."
+    if positional == POSITIONAL_INPUTS:
+        remedy += f" It may add the keyword-only inputs {', '.join(KEYWORD_INPUTS)}."
+    for name in (name for name in keywords if kinds[name] != inspect.Parameter.KEYWORD_ONLY):
+        advice = f"For the input {name}, put * before it. A parameter needs another name."
+        raise breach(rule, "forward", f"takes {name}", advice)
+    if isinstance(rule, Remedy) and inspect.Parameter.VAR_KEYWORD in kinds.values():
+        keywords += [name for name in keyword_inputs(rule.rule, positional) if name not in keywords]
+    given = rule.values if isinstance(rule, FunctionRule) else {}
+    try:
+        signature.bind(*positional, **dict.fromkeys(keywords), **given)
+        pairs = zip(leading, positional, strict=False)
+        if any(name != proper and name in POSITIONAL_INPUTS for name, proper in pairs if proper != "t"):
+            raise TypeError
+    except TypeError:
+        raise breach(rule, "forward", f"takes ({', '.join(names)})", remedy) from None
+    return tuple(keywords)
+
+
+def probes_for(rule: CallableRule, method: str, N: int = 7, vary: bool = True) -> Arrays:
+    if method.endswith("weights"):
+        return probes.with_weights(rule.memory, N, vary)
+    return probes.with_memory(probes.usual_inputs(), rule.numbers, N, vary)
+
+
+def outputs(rule: CallableRule, method: str, inputs: Mapping[str, Floats]) -> Arrays:
+    return {"F": rule.on_arrays(inputs)} if method == "forward" else rule.apply_to_arrays(method, inputs)
+
+
+class CheckedMethod:
+    """Building one refuses a method that is not pure, deterministic, elementwise and finite.
 
     Attributes:
-        inputs: The names of the inputs that it takes.
-        program: The same as a scalar program, or None with the `obstacle` in the way.
+        program: The method as a scalar program, or None with the `obstacle` in the way.
+        assigns: The symbols of the memory that it assigns.
     """
 
-    def __init__(
-        self, rule: Rule, dtype: torch.dtype = torch.float64, positional: tuple[str, ...] = POSITIONAL_INPUTS
-    ) -> None:
-        written = definition(rule)
-        self.title = written.__name__ + (".forward" if hasattr(written, "forward") else "")
-        self.dtype, self._positional = dtype, positional
-        code = getattr(forward_of(rule), "__code__", None)
-        self._line = f"{Path(code.co_filename).name}:{code.co_firstlineno}" if code else "built in"
-        self._keywords = self._read_signature(rule)
-        self.inputs = positional + self._keywords
+    def __init__(self, rule: CallableRule, method: str) -> None:
+        self._rule, self._method = rule, method
+        self._layer = (definers(rule.rule, method) or layers(rule.rule))[-1]
+        self.title = title_of(self._layer, method)
+        self.obstacle: str | None = None
+        self._suspect: str | None = None
         try:
-            self.rule = copy.deepcopy(rule).to("cpu", dtype).requires_grad_(False)
             self._check()
         except RuleError:
             raise
@@ -56,119 +103,96 @@ class ValidatedRule:
                 "Write it with torch's elementwise functions."
             ) from error
 
-    def __call__(self, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """The result, with the inputs' shape, dtype and device."""
-        like = values[self.inputs[0]]
-        result = self._call(values, OneDtype(self.dtype, None if like.is_cpu else like.device))
-        if isinstance(result, int | float):
-            return torch.full_like(like, result)
-        tensor = (result if isinstance(result, torch.Tensor) else torch.as_tensor(result)).to(like)
-        return tensor if tensor.shape == like.shape else tensor.expand_as(like)
-
-    def on_arrays(self, values: Mapping[str, Floats]) -> Floats:
-        return self(self._tensors(values)).detach().double().numpy()
-
-    def on_device(self, device: torch.device) -> "ValidatedRule":
-        if device.type == "cpu":
-            return self
-        moved = copy.copy(self)
-        moved.rule = copy.deepcopy(self.rule).to(device)
-        try:
-            moved({name: tensor.to(device) for name, tensor in self._tensors(probes.usual_inputs()).items()})
-        except Exception as error:
-            raise RuleError(f"{self.title} cannot run on {device}: {describe_exception(error)} Use the CPU.") from error
-        return moved
-
-    @functools.cached_property
-    def fingerprint(self) -> dict[str, Any]:
-        """What a stored run remembers, to notice an edit."""
-        text = self.program and repr(([tuple(step) for step in self.program.steps], self.program.result))
-        return {
-            "program": text and hashlib.sha256(text.encode()).hexdigest(),
-            "constants": [repr(value) for value in self.program.constants] if self.program else [],
-            "probes": [repr(value) for value in self.on_arrays(probes.all_inputs()).tolist()],
-        }
-
-    def _call(self, values: Mapping[str, torch.Tensor], mode: OneDtype) -> Any:
-        with np.errstate(all="ignore"), mode:
-            return self.rule(*(values[name] for name in self._positional), **{k: values[k] for k in self._keywords})
-
-    def _tensors(self, values: Mapping[str, Floats]) -> dict[str, torch.Tensor]:
-        return {name: torch.from_numpy(np.array(values[name])).to(self.dtype) for name in self.inputs}
-
-    def _error(self, fault: str, remedy: str, line: str | None = None) -> RuleError:
-        return RuleError(f"{self.title} {fault} ({line or self._line}). {remedy}")
-
-    def _read_signature(self, rule: Rule) -> tuple[str, ...]:
-        wanted = ", ".join(self._positional)
-        if type(rule).forward is Rule.forward:
-            raise RuleError(f"{type(rule).__name__} has no forward. Define forward(self, {wanted}).")
-        signature = signature_of(forward_of(rule))
-        if signature is None:
-            return ()
-        names = list(signature.parameters)
-        leading, rest = names[: len(self._positional)], names[len(self._positional) :]
-        keywords = tuple(name for name in KEYWORD_INPUTS if name in rest and self._positional == POSITIONAL_INPUTS)
-        remedy = f"It must take ({wanted}), in this order, and any parameter needs a default."
-        if self._positional == POSITIONAL_INPUTS:
-            remedy += f" It may add the keyword-only inputs {', '.join(KEYWORD_INPUTS)}."
-        for name in (name for name in keywords if signature.parameters[name].kind != inspect.Parameter.KEYWORD_ONLY):
-            raise self._error(
-                f"takes {name}", f"For the input {name}, put * before it. A parameter needs another name."
-            )
-        given = rule.values if isinstance(rule, FunctionRule) else {}
-        try:
-            signature.bind(*self._positional, **dict.fromkeys(keywords), **given)
-            pairs = zip(leading, self._positional, strict=False)
-            if any(name != proper and name in POSITIONAL_INPUTS for name, proper in pairs if proper != "t"):
-                raise TypeError
-        except TypeError:
-            raise self._error(f"takes ({', '.join(names)})", remedy) from None
-        return keywords
-
     def _check(self) -> None:
-        usual = probes.usual_inputs()
-        state, inputs = _state(self.rule), self._tensors(usual)
-        capture = Capture(self.title, inputs)
-        result = self._call(inputs, capture)
-        self._check_shape(result, inputs[self.inputs[0]].shape, capture.suspect)
-        for name, original in self._tensors(usual).items():
+        rule, method = self._rule, self._method
+        usual, state = probes_for(rule, method), _state(rule.rule)
+        self.program = self._capture(usual)
+        values = outputs(rule, method, usual)
+        if changed := [name for name, value in _state(rule.rule).items() if state.get(name) != value]:
+            raise self._error(f"changes its attribute {changed[0]}", "Declare it with register_memory.")
+        for again in (outputs(rule, method, usual) for _ in range(2)):
+            if not all(np.array_equal(values[name], again[name], equal_nan=True) for name in values):
+                raise self._error(
+                    "gives two results for the same inputs", "Remove random numbers and counters from it."
+                )
+        self._check_elementwise(usual, values)
+        self._check_finite()
+        if method.endswith("weights") and self.program and self.program != self._capture(probes_for(rule, method, 11)):
+            self.program, self.obstacle = None, "a tensor's shape, where example.N would do"
+
+    def _capture(self, usual: Arrays) -> Program | None:
+        rule, method = self._rule, self._method
+        inputs = rule.tensors(usual, method)
+        capture: Capture | None = Capture(self.title, inputs, over_weights=method.endswith("weights"))
+        try:
+            assert capture
+            result, assigned = rule.invoke(method, inputs, capture)
+            self._suspect = capture.suspect
+        except Opaque as obstacle:
+            capture, self.obstacle, inputs = None, str(obstacle), rule.tensors(usual, method)
+            result, assigned = rule.invoke(method, inputs, OneDtype(rule.dtype))
+        self.assigns = set(assigned)
+        self._check_results(result, assigned, inputs)
+        for name, original in rule.tensors(usual, method).items():
             if not torch.equal(inputs[name], original):
                 raise self._error(f"changes its input {name}", f"Write {name} = {name} * x, not {name} *= x.")
-        values = self.on_arrays(usual)
-        if changed := [name for name, value in _state(self.rule).items() if state.get(name) != value]:
-            raise self._error(f"changes its attribute {changed[0]}", "A rule has no memory: use the input t instead.")
-        if not all(np.array_equal(values, self.on_arrays(usual), equal_nan=True) for _ in range(2)):
-            raise self._error("gives two results for the same inputs", "Remove random numbers and counters from it.")
-        self._check_elementwise(usual, values, capture.suspect or capture.obstacle)
-        if (bad := np.flatnonzero(~np.isfinite(values))).size:
-            place = ", ".join(f"{name} = {usual[name][bad[0]]:.4g}" for name in self.inputs)
-            raise self._error(f"gives {values[bad[0]]} at {place}", "It must be finite: guard it with clamp or where.")
-        self.program = capture.program(result)
+        if not capture:
+            return None
+        program = capture.program(inputs["F"] if method == "update_memory" else result, assigned)
         self.obstacle = capture.obstacle
+        return program
 
-    def _check_shape(self, result: Any, shape: torch.Size, suspect: str | None) -> None:
+    def _check_results(self, result: Any, assigned: dict[str, Any], inputs: dict[str, torch.Tensor]) -> None:
+        keys = {memory.symbol: memory.key for memory in self._rule.memory}
+        for symbol, value in assigned.items():
+            if not self._method.startswith("update"):
+                raise self._error(f"assigns the memory {keys[symbol]}", "Do that in update_memory or update_weights.")
+            self._check_shape(f"assigns to {keys[symbol]}", value, inputs[symbol].shape)
+        if self._method != "update_memory":
+            self._check_shape("returns", result, next(iter(inputs.values())).shape)
+        elif result is not None:
+            raise self._error("returns a value", "Assign the memory instead, as in self.NAME = ....")
+
+    def _check_shape(self, verb: str, result: Any, shape: torch.Size) -> None:
         if not isinstance(result, torch.Tensor | np.ndarray | np.number | int | float):
-            raise self._error(f"returns {result!r:.40}", "It must return a tensor or a number.")
+            raise self._error(f"{verb} {result!r:.40}", "That must be a tensor or a number.")
         tensor = torch.as_tensor(result)
         if tensor.is_complex():
-            raise self._error("returns complex numbers", "It must return real ones.")
-        if tensor.shape != shape and tensor.shape not in ((), (1,)):
-            fault = f"returns the shape {tuple(tensor.shape)} for inputs of shape {tuple(shape)}"
-            raise self._error(fault, "It must return one value for each element.", suspect)
+            raise self._error(f"{verb} complex numbers", "They must be real.")
+        if tensor.shape not in (shape, (), (1,), (shape[0], 1)[: len(shape)]):
+            fault = f"{verb} the shape {tuple(tensor.shape)} in place of {tuple(shape)}"
+            raise self._error(fault, "There must be one value for each element.", self._suspect)
 
-    def _check_elementwise(self, usual: dict[str, Floats], values: Floats, suspect: str | None) -> None:
-        order = np.arange(values.size)
-        tolerance = torch.finfo(self.dtype).eps ** 0.6
-        scale = np.abs(values[np.isfinite(values)]).max(initial=0)
-        for part in (order[::-1], order[5:40:3], order.reshape(8, -1).T, *order[:12, None]):
-            alone = self.on_arrays({name: column[part] for name, column in usual.items()})
-            if not np.allclose(alone, values[part], rtol=tolerance, atol=tolerance * scale, equal_nan=True):
-                raise self._error(
-                    "is not elementwise" + (f": it calls {suspect}" if suspect else ""),
-                    "Each element is another run, so its result may depend on its own inputs alone.",
-                    f"defined at {self._line}",
-                )
+    def _check_elementwise(self, usual: Arrays, values: Arrays) -> None:
+        order = np.arange(len(usual["J"]))
+        parts: list[Any] = [order[::-1], order[5:40:3], *order[:12, None]]
+        parts.append(np.s_[:, [3, 0, 6, 1, 5, 4, 2]] if usual["J"].ndim == 2 else order.reshape(8, -1).T)
+        tolerance, suspect = torch.finfo(self._rule.dtype).eps ** 0.6, self._suspect or self.obstacle
+
+        def select(array: Floats, part: Any) -> Floats:
+            return array if isinstance(part, tuple) and array.shape[1] == 1 else array[part]
+
+        for part in parts:
+            alone = outputs(self._rule, self._method, {name: select(column, part) for name, column in usual.items()})
+            for name, whole in values.items():
+                floor = tolerance * np.abs(whole[np.isfinite(whole)]).max(initial=0)
+                if not np.allclose(alone[name], select(whole, part), rtol=tolerance, atol=floor, equal_nan=True):
+                    advice = "Each element is another run, so its result may depend on its own inputs alone."
+                    if usual["J"].ndim == 2:
+                        advice = "Each row is another run. It may take sum, mean or norm with dim=-1, keepdim=True."
+                    fault = "is not elementwise" + (f": it calls {suspect}" if suspect else "")
+                    raise self._error(fault, advice, f"defined at {_line_of(self._layer, self._method)}")
+
+    def _check_finite(self) -> None:
+        first = probes_for(self._rule, self._method, vary=False)
+        shown = self._rule.inputs if self._method == "forward" else ("J", "u", "T", "F", "seen")
+        for values in outputs(self._rule, self._method, first).values():
+            for at in map(tuple, np.argwhere(~np.isfinite(values))):
+                place = ", ".join(f"{name} = {first[name][at[0]].item():.4g}" for name in shown)
+                raise self._error(f"gives {values[at]} at {place}", "It must be finite: guard it with clamp or where.")
+
+    def _error(self, fault: str, remedy: str, line: str | None = None) -> RuleError:
+        return breach(self._layer, self._method, fault, remedy, line)
 
 
 def _state(rule: Rule) -> dict[str, Any]:
@@ -179,6 +203,6 @@ def _state(rule: Rule) -> dict[str, Any]:
         for name, value in members.items():
             if isinstance(value, torch.Tensor | np.ndarray):
                 state[f"{prefix}.{name}".lstrip(".")] = repr(value.tolist())
-            elif name not in ("_parameters", "_buffers", "_modules", "_reassigned") and not inspect.isroutine(value):
+            elif name not in ("_parameters", "_buffers", "_modules", "_provenance") and not inspect.isroutine(value):
                 state[f"{prefix}.{name}".lstrip(".")] = repr(value)
     return state

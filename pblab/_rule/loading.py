@@ -1,5 +1,6 @@
 """Finding a rule by its name or path."""
 
+import functools
 import importlib.metadata
 import importlib.util
 import inspect
@@ -13,15 +14,14 @@ from typing import Any
 
 from pblab._compiler.calling import describe_exception
 from pblab._core.validation import suggestion
-from pblab._rule.rule import (
-    FunctionRule,
-    MissingParameter,
-    Rule,
-    RuleError,
-    name_of,
-    parameters_of,
-)
-from pblab._rule.sources import built, from_file, only_rule, plugin_files
+from pblab._rule.frozen import copied
+from pblab._rule.parameters import MissingParameter, build, choices, declared_by, settable, with_parameters
+from pblab._rule.rule import FunctionRule, Remedy, Rule, RuleError, layers
+from pblab._rule.sources import Plugin, from_file, only_rule, plugin_files
+from pblab._rule.trained import TRAINED, load_trained
+
+# A plugin that has one of these names is refused as a clash. It wins over any name that was shipped later.
+_FIRST_NAMES = ("adatron", "hebb", "logistic", "margin", "optimal", "perceptron")
 
 RuleLike = Rule | Callable[..., Any] | str | os.PathLike[str]
 
@@ -37,30 +37,34 @@ class Origin:
     def __str__(self) -> str:
         return "shipped" if self.kind == "shipped" else f"{self.kind}: {self.place}"
 
-    def load(self, **parameters: Any) -> Rule:
+    def plugin(self, wraps: bool = False) -> Plugin:
         if self.kind == "local":
-            return from_file(Path(self.place), None, parameters)
+            return from_file(Path(self.place), None, wraps)
         try:
             found = importlib.metadata.EntryPoint(self.name, self.place, "pblab.rules").load()
         except Exception as error:
             raise RuleError(f"The plugin {self.place} cannot be imported: {describe_exception(error)}") from error
-        if isinstance(found, types.ModuleType):
-            found = only_rule(found, self.place)
-        rule = built(found, parameters, self.name)
-        rule._name = self.name
-        return rule
+        found = only_rule(found, self.place, wraps) if isinstance(found, types.ModuleType) else found
+        return Plugin(found, self.name, None, self.place)
 
 
 def origins() -> list[Origin]:
-    """Every rule that a name can stand for."""
+    """Every rule and remedy that a name can stand for."""
     package = importlib.util.find_spec("pblab.rules")
     assert package and package.origin
-    shipped, local = Path(package.origin).parent.resolve(), Path("rules")
-    found = [Origin(path.stem, "shipped", f"pblab.rules.{path.stem}") for path in plugin_files(shipped)]
-    own = [path for path in plugin_files(local) if not _same_text(path, shipped / path.name)]  # as in a checkout
+    folders = {"rules": Path(package.origin).parent.resolve(), "remedies": Path(__file__).parents[1] / "remedies"}
+    files = ((kind, path) for kind, folder in folders.items() for path in plugin_files(folder))
+    found = [Origin(path.stem, "shipped", f"pblab.{kind}.{path.stem}") for kind, path in files]
+    local = plugin_files(Path("rules"))
+    own = [path for path in local if not _same_text(path, folders["rules"] / path.name)]  # as in a checkout
     found += [Origin(path.stem, "local", str(path)) for path in own]
     entries = importlib.metadata.entry_points(group="pblab.rules")
     return found + [Origin(entry.name, "installed", entry.value) for entry in entries]
+
+
+def matching(text: str, known: Sequence[Origin]) -> list[Origin]:
+    found = [origin for origin in known if text.lower() in (origin.name.lower(), origin.place.lower())]
+    return [origin for origin in found if origin.kind != "shipped" or origin.name in _FIRST_NAMES] or found
 
 
 def _same_text(first: Path, second: Path) -> bool:
@@ -71,30 +75,91 @@ def _same_text(first: Path, second: Path) -> bool:
 
 
 def load_rule(name_or_path: str | os.PathLike[str], /, **parameters: Any) -> Rule:
-    """The rule of this name, or in this `file.py` or `file.py:Class`, with the given parameters.
+    """The rule of this name, in this `file.py` or `file.py:Class`, or in a folder that `train` wrote.
 
     A name is looked for, whatever its case, in the working folder's `rules/`, among the shipped rules and in the
     entry-point group `pblab.rules`. A name that two of them offer is refused; `pblab.rules.NAME` is the shipped one.
+    Remedies follow with "+", as in "bayes+centred".
+
+    Args:
+        parameters: Values for the parameters of the rule and of its remedies.
     """
-    text = os.fspath(name_or_path)
+    rule, known = None, functools.cache(origins)
+    parts = _split(os.fspath(name_or_path), known)
+    for part in parts:
+        plugin = _find(part, known, wraps=rule is not None)
+        rule = instance_of(plugin, _own(plugin, parameters) if len(parts) > 1 else parameters, rule)
+    assert rule is not None
+    return with_parameters(rule, parameters) if len(parts) > 1 else rule
+
+
+def _file_and_member(text: str) -> tuple[Path, str | None] | None:
     file, colon, member = text.rpartition(":")
-    if colon and file.lower().endswith(".py"):
-        return from_file(Path(file).expanduser(), member, parameters)
-    if text.lower().endswith(".py"):
-        return from_file(Path(text).expanduser(), None, parameters)
-    known = origins()
-    matches = [origin for origin in known if text.lower() in (origin.name.lower(), origin.place.lower())]
+    if colon and file.lower().endswith(".py") and "+" not in member:
+        return Path(file).expanduser(), member
+    return (Path(text).expanduser(), None) if text.lower().endswith(".py") else None
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path raises on a long name)
+
+
+def _split(text: str, known: Callable[[], list[Origin]]) -> list[str]:
+    """A name or a path may have a "+" of its own, so the longest one that exists comes first."""
+    words = text.split("+")
+    for count in range(len(words), 0, -1) if len(words) > 1 else ():
+        head = "+".join(words[:count])
+        file = (_file_and_member(head) or [Path(head).expanduser() / TRAINED])[0]
+        if _is_file(file) or matching(head.strip(), known()) or count == 1:
+            return [head.strip(), *(_split("+".join(words[count:]), known) if words[count:] else ())]
+    return [text.strip()] if not _file_and_member(text) else [text]
+
+
+def _find(text: str, known: Callable[[], list[Origin]], wraps: bool) -> Plugin:
+    if file := _file_and_member(text):
+        return from_file(*file, wraps)
+    matches = matching(text, known())
     if len(matches) > 1:
         places = " or ".join(origin.place for origin in matches)
         raise RuleError(f"The name {text!r} clashes: {len(matches)} plugins offer it. Ask for {places}, or rename one.")
+    if _is_file((folder := Path(text).expanduser()) / TRAINED):
+        if matches:
+            raise RuleError(f"{text!r} is both a rule and a trained folder. Ask for {matches[0].place} or ./{text}.")
+        return Plugin(load_trained(folder, load_rule), folder.resolve().name, None, str(folder.absolute()))
     if not matches:
-        names = sorted({origin.name for origin in known})
-        files = [f"{text}.py"] if os.path.isfile(f"{text}.py") else []  # noqa: PTH113 (Path raises on a long name)
+        names = sorted({origin.name for origin in known()})
+        files = [f"{text}.py"] if _is_file(Path(f"{text}.py")) else []
         raise RuleError(
             f"There is no rule {text!r}.{suggestion(text, files or names)} "
             f"Give the path of a .py file, or one of {', '.join(names)}."
         )
-    return matches[0].load(**parameters)
+    return matches[0].plugin(wraps)
+
+
+def _own(plugin: Plugin, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that it needs in order to be built."""
+    declared = {} if isinstance(plugin.definition, Rule) else declared_by(plugin.definition)
+    needed = [name for name, default in declared.items() if default is inspect.Parameter.empty]
+    return {name: parameters[key] for name in needed for key in (name, f"{plugin.name}.{name}") if key in parameters}
+
+
+def is_remedy(plugin: Plugin) -> bool:
+    return inspect.isclass(plugin.definition) and issubclass(plugin.definition, Remedy)
+
+
+def instance_of(plugin: Plugin, parameters: Mapping[str, Any], wrapped: Rule | None = None) -> Rule:
+    found, name = plugin.definition, plugin.name or getattr(plugin.definition, "__name__", plugin.place)
+    if wrapped is not None and not is_remedy(plugin):
+        raise RuleError(f"{name} follows a +, but is no remedy. A remedy is a subclass of pblab.Remedy.")
+    if isinstance(found, Rule):
+        rule = with_parameters(copied(found), parameters)
+        if len(layers(rule)) > 1:
+            return rule
+    else:
+        rule = build(found, parameters, name, *([] if wrapped is None else [wrapped]))
+    made = rule._provenance
+    made.name, made.text, made.place = plugin.name, plugin.text or made.text, made.place or plugin.place
+    return rule
 
 
 def as_rule(rule: RuleLike) -> Rule:
@@ -103,27 +168,27 @@ def as_rule(rule: RuleLike) -> Rule:
     if isinstance(rule, str | os.PathLike):
         return load_rule(rule)
     if inspect.isclass(rule):
-        return built(rule, {}, rule.__name__)
+        return build(rule, {}, rule.__name__)
     if callable(rule):
         return FunctionRule(rule)
     raise RuleError(f"rule is {rule!r}, but must be a Rule, a function of (J, u, T), a name or a .py file.")
 
 
-def variants(rules: Sequence[RuleLike], values: Mapping[str, Sequence[Any]]) -> list[Rule]:
-    """Each rule with every combination of the values of those parameters that it has."""
-    found: list[Rule] = []
-    declared: set[str] = set()
+def variants(rules: Sequence[RuleLike], values: Mapping[str, Sequence[Any]]) -> list[list[Rule]]:
+    """For each rule, one with every combination of the values of those parameters that it has."""
+    found: list[list[Rule]] = []
+    known: dict[str, Any] = {}
     for rule in rules:
         try:
             first = as_rule(rule)
         except MissingParameter as missing:
             given = {name: values[name][0] for name in missing.declared if name in values}
-            first = load_rule(rule, **given) if isinstance(rule, str | os.PathLike) else built(rule, given, str(rule))
-        declared |= parameters_of(first).keys()
-        names = [name for name in values if name in parameters_of(first)]
-        for choice in itertools.product(*(values[name] for name in names)):
-            found.append(built(first, dict(zip(names, choice, strict=True)), name_of(first)))
-    for name in values.keys() - declared:
-        has = f"They have {', '.join(sorted(declared))}." if declared else "They have none."
-        raise RuleError(f"None of these rules has the parameter {name!r}. {has}{suggestion(name, declared)}")
+            first = load_rule(rule, **given) if isinstance(rule, str | os.PathLike) else build(rule, given, str(rule))
+        known |= (own := settable(first))
+        # A name that is ambiguous in this rule must be refused, not passed over.
+        names = [name for name in values if name in own or any(key.endswith(f".{name}") for key in own)]
+        combinations = itertools.product(*(values[name] for name in names))
+        found.append([with_parameters(first, dict(zip(names, choice, strict=True))) for choice in combinations])
+    for name in values.keys() - known.keys():
+        raise RuleError(f"None of these rules has the parameter {name!r}. {choices(name, known)}")
     return found

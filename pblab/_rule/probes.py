@@ -1,10 +1,13 @@
 """Fixed inputs on which rules are checked, and by which a stored run knows its rule. They never change."""
 
+import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from pblab._core.validation import Floats
+from pblab._rule.stepping import Memory
 
 
 def _evenly(count: int) -> list[Floats]:
@@ -34,3 +37,25 @@ def wide_inputs(count: int = 192) -> dict[str, Floats]:
 def all_inputs() -> dict[str, Floats]:
     usual, wide = usual_inputs(), wide_inputs()
     return {name: np.concatenate([usual[name], wide[name]]) for name in usual}
+
+
+def with_memory(
+    inputs: dict[str, Floats], memory: Sequence[Memory], N: int = 7, vary: bool = True
+) -> dict[str, Floats]:
+    """Adds the rest of an example, and values of the memory round its first ones, or those themselves."""
+    count = inputs["J"].size
+    columns = (np.arange(1, count + 1) * math.sqrt(k + 0.3) % 1 for k in itertools.count(19))
+    F, eta = np.where(np.arange(count) % 4, next(columns), 0), 0.5 + next(columns)
+    example = {"F": F, "eta": eta, "step": eta / N * inputs["T"] * F, "N": np.full(count, float(N))}
+    example["seen"] = np.arange(count) * float(vary)
+    for entry, x in zip(memory, columns, strict=False):
+        example[entry.symbol] = entry.initial + vary * (entry.initial * (x - 0.5) if entry.initial else x)
+    return inputs | example
+
+
+def with_weights(memory: Sequence[Memory], N: int = 7, vary: bool = True) -> dict[str, Floats]:
+    """For `update_weights`: numbers as [runs, 1] and vectors as [runs, N]."""
+    values = {name: column[:, None] for name, column in with_memory(usual_inputs(24), memory, N, vary).items()}
+    student, xi, scatter, *_ = (column.reshape(24, N) for column in _evenly(24 * N))
+    vectors = {m.symbol: values[m.symbol] * (1 + vary * (scatter - 0.5)) for m in memory if m.per_weight}
+    return values | vectors | {"student": 2 * student - 1, "xi": 3 * xi - 1}

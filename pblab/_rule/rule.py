@@ -1,16 +1,25 @@
 """The plugin type, and what can be read off one."""
 
+import collections
 import contextlib
+import contextvars
+import dataclasses
 import functools
 import inspect
+import pickle
+import random
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from pblab._compiler.calling import RuleError as RuleError
-from pblab._core.validation import suggestion
+from pblab._compiler.calling import users_line
+from pblab._core.validation import real
 
 POSITIONAL_INPUTS = ("J", "u", "T")
 GEOMETRY_INPUTS = ("omega", "theta", "lambda1")  # these cost a pass over the weights
@@ -18,8 +27,52 @@ KEYWORD_INPUTS = ("t", *GEOMETRY_INPUTS, "lambda2")
 INPUTS = POSITIONAL_INPUTS + KEYWORD_INPUTS
 
 
-class MissingParameter(RuleError):
-    declared: tuple[str, ...] = ()
+# The memory of the runs that this thread is stepping, by the id of its rule and its name. So a rule is never changed,
+# and several threads can use one.
+running_memory: contextvars.ContextVar[dict[tuple[int, str], Any] | None] = contextvars.ContextVar(
+    "memory", default=None
+)
+
+
+class Example(NamedTuple):
+    """What a rule with a memory is told about one step. Each is a tensor with an element or a row for each run.
+
+    Attributes:
+        J, u, T: As in `forward`, from before the step.
+        F: What `forward` returned.
+        eta: The learning rate.
+        step: ηTF/N.
+        seen: The number of earlier examples.
+        N: The number of inputs.
+        xi: The input. Only `update_weights` has it.
+    """
+
+    J: Tensor
+    u: Tensor
+    T: Tensor
+    F: Tensor
+    eta: Tensor
+    step: Tensor
+    seen: Tensor
+    N: Tensor
+    xi: Tensor
+
+
+@dataclasses.dataclass
+class Provenance:
+    """How a rule was made, so that it can be made again with another parameter."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    generators: bytes  # the states of Python's, NumPy's and torch's, before `__init__`
+    exposed: tuple[str, ...] = ()  # scalar nn.Parameters that were set by name
+    name: str | None = None  # these three are set by `load_rule`
+    text: str | None = None
+    place: str | None = None
+
+
+def generator_states() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))  # noqa: NPY002
 
 
 class Rule(torch.nn.Module):
@@ -30,23 +83,101 @@ class Rule(torch.nn.Module):
     bools or a plain number. It may also declare the keyword-only inputs t, omega, theta, lambda1 and lambda2.
 
     The arguments of `__init__` are the rule's parameters, and the docstring's first line is its formula.
+
+    For each example pblab calls `forward`, then `update_weights`, then `update_memory`.
     """
 
-    _given: tuple[tuple[Any, ...], dict[str, Any]]
-    _reassigned: dict[str, Any]
-    _name: str | None = None  # these two are set by `load_rule`
-    _text: str | None = None
+    _provenance: Provenance
+    _memory: dict[str, Any]  # the values outside a run
+    _per_weight: set[str]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls.__hash__ is None:  # a dataclass, whose instances torch could not put in a set
+            cls.__hash__ = object.__hash__  # type: ignore[method-assign]
         rule = super().__new__(cls)
         torch.nn.Module.__init__(rule)  # so that a plugin may forget super().__init__()
-        rule._given, rule._reassigned = (args, kwargs), {}
+        vars(rule).update(_provenance=Provenance(args, kwargs, generator_states()), _memory={}, _per_weight=set())
         return rule
 
+    def register_memory(self, name: str, value: float, *, per_weight: bool = False) -> None:
+        """Declare a tensor `self.NAME` that each run keeps from one example to the next.
+
+        Args:
+            name: The attribute's name.
+            value: The number that it holds at the start.
+            per_weight: One number for each weight, in place of one for each run. Only `update_weights` and
+                `measured_weights` can use it.
+        """
+        if not isinstance(name, str) or not name.isidentifier() or hasattr(self, name):
+            raise RuleError(f"The memory {name!r} needs a name that is an identifier, and that no attribute has yet.")
+        self._memory[name] = torch.tensor(real(f"The first value of {name}", value), dtype=torch.float64, device="cpu")
+        self._per_weight.update([name] if per_weight else [])
+
+    def update_weights(self, student: Tensor, example: Example) -> Tensor:
+        """The student after this example. It may assign any memory.
+
+        Vectors have the shape [runs, N] and numbers [runs, 1]. It is elementwise, but may take `sum`, `mean` or `norm`
+        over the weights with `dim=-1, keepdim=True`.
+        """
+        return student + example.step * example.xi
+
+    def update_memory(self, example: Example) -> None:
+        """Assign the new values of the memory that holds one number for each run."""
+
+    def measured_weights(self, student: Tensor) -> Tensor:
+        """The vector whose Q, R, S and E_g are recorded. It assigns nothing."""
+        return student
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_memory", ()):
+            return super().__getattr__(name)
+        if (running := running_memory.get()) is None:
+            return self._memory[name]
+        self._require_running(name, running)
+        return running[id(self), name]
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self):  # `rule.kappa = 0.5` must show in the stored settings
-            self._reassigned[name] = value
-        super().__setattr__(name, value)
+        if name not in vars(self).get("_memory", ()):
+            super().__setattr__(name, value)
+        elif (running := running_memory.get()) is None:
+            self._memory[name] = value
+        else:
+            self._require_running(name, running)
+            running[id(self), name] = value
+
+    def _require_running(self, name: str, running: dict[tuple[int, str], Any]) -> None:
+        if (id(self), name) in running:
+            return
+        use = f"The memory {name} is used ({users_line(traceback.extract_stack())})"
+        if name in self._per_weight:
+            raise RuleError(f"{use}, but it is per weight: only update_weights and measured_weights have it.")
+        raise RuleError(f"{use}, but its rule is no part of the one that runs. Keep that rule in an attribute.")
+
+
+class Remedy(Rule):
+    """A rule that wraps another, `self.rule`, and passes on to it whatever it does not define.
+
+    A method that it does define calls the wrapped rule's itself. `forward(self, J, u, T, **inputs)` gets the keyword
+    inputs that the wrapped rule declares. A remedy that defines `measured_weights` must be outermost.
+
+    Args:
+        rule: A `Rule`, a function of (J, u, T), a rule's name or the path of a `.py` file.
+    """
+
+    def __init__(self, rule: Any) -> None:
+        from pblab._rule.loading import as_rule
+
+        super().__init__()
+        self.rule: Rule = as_rule(rule)
+
+    def forward(self, J: Tensor, u: Tensor, T: Tensor, **inputs: Tensor) -> Any:
+        return self.rule(J, u, T, **inputs)
+
+    def update_weights(self, student: Tensor, example: Example) -> Tensor:
+        return self.rule.update_weights(student, example)
+
+    def update_memory(self, example: Example) -> None:
+        self.rule.update_memory(example)
 
 
 class FunctionRule(Rule):
@@ -67,7 +198,7 @@ class FunctionRule(Rule):
 def definition(rule: Rule) -> Any:
     """The class or function that the user wrote."""
     written = rule.function if isinstance(rule, FunctionRule) else rule
-    return written if inspect.isroutine(written) else type(written)
+    return written if inspect.isroutine(written) or isinstance(written, torch.jit.ScriptFunction) else type(written)
 
 
 def forward_of(rule: Rule) -> Callable[..., Any]:
@@ -82,72 +213,58 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
-def name_of(rule: Rule) -> str:
+def layers(rule: Rule) -> list[Rule]:
+    """The innermost rule, then the remedies round it."""
+    if isinstance(rule, Remedy) and "rule" not in rule._modules:
+        raise RuleError(f"{type(rule).__name__} wraps no rule. Begin its __init__ with super().__init__(rule).")
+    return [*layers(rule.rule), rule] if isinstance(rule, Remedy) else [rule]
+
+
+def definers(rule: Rule, method: str) -> list[Rule]:
+    """The layers that have a method of their own by this name."""
+    inherited = (getattr(Rule, method), getattr(Remedy, method))
+    return [layer for layer in layers(rule) if getattr(type(layer), method) not in inherited]
+
+
+def title_of(layer: Rule, method: str = "forward") -> str:
+    """For messages: "Margin.forward", or a function's name."""
+    written = definition(layer)
+    name = written.name if isinstance(written, torch.jit.ScriptFunction) else written.__name__
+    return f"{name}.{method}" if hasattr(written, method) else name
+
+
+def layer_name(layer: Rule) -> str:
     """`SoftMargin` is `soft_margin`. A rule that is alone in its file has the file's name."""
-    written = rule._name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", definition(rule).__name__).lower()
-    return "anonymous" if written == "<lambda>" else written
+    own = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", title_of(layer).removesuffix(".forward")).lower()
+    return layer._provenance.name or ("anonymous" if own == "<lambda>" else own)
+
+
+def qualified(rule: Rule, names: Sequence[Iterable[str]]) -> dict[str, tuple[int, str]]:
+    """Keys for the names of each layer, with the layer's place. A name that two have becomes `momentum.beta`."""
+    pairs = [(place, name) for place, own in enumerate(names) for name in own]
+    owners = [layer_name(layer) for layer in layers(rule)]
+    owners = [
+        f"{name}{owners[: k + 1].count(name)}" if owners.count(name) > 1 else name for k, name in enumerate(owners)
+    ]
+    uses = collections.Counter(name for _, name in pairs)
+    return {name if uses[name] == 1 else f"{owners[place]}.{name}": (place, name) for place, name in pairs}
+
+
+def name_of(rule: Rule) -> str:
+    return "+".join(map(layer_name, layers(rule)))
 
 
 def formula_of(rule: Rule) -> str:
-    return (definition(rule).__doc__ or "").strip().split("\n")[0]
+    lines = ((getattr(definition(layer), "__doc__", "") or "").strip().split("\n")[0] for layer in layers(rule))
+    return "; ".join(filter(None, lines))
 
 
 def source_of(rule: Rule) -> str:
-    for written in (definition(rule), forward_of(rule)):  # a notebook keeps the text of functions alone
+    return "\n\n".join(filter(None, map(_own_source, layers(rule))))
+
+
+def _own_source(layer: Rule) -> str:
+    for written in (definition(layer), forward_of(layer)):  # a notebook keeps the text of functions alone
         with contextlib.suppress(OSError, TypeError):
-            return rule._text or inspect.getsource(written)
+            return layer._provenance.text or inspect.getsource(written)
     return ""
-
-
-def _declared(factory: Callable[..., Any]) -> dict[str, Any]:
-    """The parameters that a Rule class or a function takes, with their defaults."""
-    if inspect.isclass(factory):
-        arguments = list(inspect.signature(factory.__init__).parameters.values())[1:]
-    else:
-        signature = signature_of(factory)
-        arguments = list(signature.parameters.values())[len(POSITIONAL_INPUTS) :] if signature else []
-        arguments = [argument for argument in arguments if argument.name not in KEYWORD_INPUTS]
-    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    return {argument.name: argument.default for argument in arguments if argument.kind not in variadic}
-
-
-def parameters_of(rule: Rule) -> dict[str, Any]:
-    """The rule's parameters with their present values."""
-    if isinstance(rule, FunctionRule):
-        return {**_declared(forward_of(rule)), **rule.values}
-    declared = _declared(type(rule))
-    args, kwargs = rule._given
-    values = {**declared, **dict(zip(declared, args, strict=False)), **kwargs}
-    return {**values, **{name: value for name, value in rule._reassigned.items() if name in values}}
-
-
-def build(factory: Callable[..., Any], parameters: Mapping[str, Any], name: str) -> Rule:
-    """A rule from a class or a function, with these parameters."""
-    declared = _declared(factory)
-    for unknown in parameters.keys() - declared.keys():
-        has = f"Its parameters are {', '.join(declared)}." if declared else "It has no parameters."
-        raise RuleError(f"{name} has no parameter {unknown!r}. {has}{suggestion(unknown, declared)}")
-    for key, default in declared.items():
-        if default is inspect.Parameter.empty and key not in parameters and inspect.isclass(factory):
-            error = MissingParameter(f"{name} needs its parameter {key}. Give it a default, or --set {key}=VALUE.")
-            error.declared = tuple(declared)
-            raise error
-        value = parameters.get(key)
-        if isinstance(default, int | float) and (
-            isinstance(value, str) or (isinstance(value, float) and value != value)
-        ):
-            raise RuleError(f"{name}'s {key} is {value!r}, but must be a value like its default, {default!r}.")
-    if not inspect.isclass(factory):
-        return FunctionRule(factory, **parameters)
-    rule: Any = factory(**parameters)
-    return rule if isinstance(rule, Rule) else FunctionRule(rule)
-
-
-def with_parameters(rule: Rule, changes: Mapping[str, Any]) -> Rule:
-    """A new rule like this one, but for some parameters."""
-    if not changes:
-        return rule
-    factory = rule.function if isinstance(rule, FunctionRule) else type(rule)
-    changed = build(factory, {**parameters_of(rule), **changes}, name_of(rule))
-    vars(changed).update({key: vars(rule)[key] for key in ("_name", "_text") if key in vars(rule)})
-    return changed

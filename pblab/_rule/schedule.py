@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from pblab._core.validation import Floats, positive, real
-from pblab._rule.contract import ValidatedRule
 from pblab._rule.rule import FunctionRule, Rule, RuleError, name_of
+from pblab._rule.validated import ValidatedRule
 
-EtaLike = float | Callable[[torch.Tensor], Any]
+EtaLike = float | torch.Tensor | Callable[[torch.Tensor], Any]
 
 _BLOCK = 4096
 
@@ -41,6 +41,8 @@ class Schedule:
         if callable(eta):
             rule = eta if isinstance(eta, Rule) else FunctionRule(eta)
             self.function = ValidatedRule(rule, positional=("t",))
+            if self.function.memory:
+                raise RuleError(f"The schedule {name_of(rule)} has a memory, but must depend on t alone.")
             self.label = repr(eta) if isinstance(eta, PowerDecay) else f"{name_of(rule)}(t)"
             self.at(np.zeros(1))
         else:

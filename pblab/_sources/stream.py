@@ -9,13 +9,17 @@ Entry i of an input is bit i mod 32 of word i // 32 mod 4 in block i // 128. Its
 a uniform number, and the entry is +1 if that is below (1 + a)/2. A label is flipped if the first word of block 0
 is below noise·2³².
 
+On a finite set each step takes one of the first p examples. `normals.py` makes normal numbers of the words.
+
 Words are 32 bits held in int64, and the functions use only operators. So the same code runs on Python integers,
 NumPy arrays and tensors on any device, and Numba compiles it for scalars and vectors.
 """
 
+import math
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
+from pblab._core.data import ORDERS, Data
 from pblab._core.problem import Problem
 
 WORD = 0xFFFFFFFF
@@ -31,6 +35,13 @@ class Purpose(IntEnum):
     TEACHER = 3
     START = 4
     FIELDS = 5
+    ORDER = 6
+    NORMAL_INPUTS = 7
+    DRIFT = 8
+
+
+RANDOM, SHUFFLED, GIVEN = range(len(ORDERS))
+_FEISTEL_ROUNDS = 6
 
 
 def five_rounds(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> tuple[Any, ...]:
@@ -61,17 +72,69 @@ class Stream(NamedTuple):
     inputs_key: tuple[int, int]
     noise_key: tuple[int, int]
     fields_key: tuple[int, int]
+    order_key: tuple[int, int]
+    normal_key: tuple[int, int]
+    drift_key: tuple[int, int]
     threshold: int  # (1 + a)/2 in binary, without its trailing zeros
     digits: int
     flip_below: int
+    size: int  # of the training set, or 0 for fresh examples
+    side: int  # of the least square that holds it
+    order: int
 
     @classmethod
-    def of(cls, problem: Problem, seed: int) -> Self:
+    def of(cls, problem: Problem | Data, seed: int) -> Self:
         threshold = min(max(round((1 + problem.bias) * 2 ** (DIGITS - 1)), 1), 2**DIGITS - 1)
         zeros = (threshold & -threshold).bit_length() - 1
-        inputs, noise, fields = (key_for(seed, purpose) for purpose in (Purpose.INPUTS, Purpose.NOISE, Purpose.FIELDS))
-        return cls(inputs, noise, fields, threshold >> zeros, DIGITS - zeros, round(problem.noise * 2**32))
+        if isinstance(problem, Data):
+            noise, size, order = 0.0, problem.labels.size, ORDERS.index(problem.order)
+        else:
+            noise, size, order = problem.noise, problem.training_set or 0, RANDOM
+        return cls(
+            inputs_key=key_for(seed, Purpose.INPUTS),
+            noise_key=key_for(seed, Purpose.NOISE),
+            fields_key=key_for(seed, Purpose.FIELDS),
+            order_key=key_for(seed, Purpose.ORDER),
+            normal_key=key_for(seed, Purpose.NORMAL_INPUTS),
+            drift_key=key_for(seed, Purpose.DRIFT),
+            threshold=threshold >> zeros,
+            digits=DIGITS - zeros,
+            flip_below=round(noise * 2**32),
+            size=size,
+            side=math.isqrt(max(size - 1, 0)) + 1,
+            order=order,
+        )
 
 
 def flipped(stream: Stream, run: Any, example: Any) -> Any:
     return words(stream.noise_key, run, example, 0, 0)[0] < stream.flip_below
+
+
+def permuted(stream: Stream, run: Any, epoch: Any, place: Any) -> Any:
+    """A Feistel network: a random permutation of the numbers below side², which needs no table."""
+    left, right = place // stream.side, place % stream.side
+    for digit in range(_FEISTEL_ROUNDS):
+        moved = left + (words(stream.order_key, run, epoch, right, digit)[0] * stream.side >> 32)
+        left, right = right, moved - stream.side * (moved >= stream.side)
+    return left * stream.side + right
+
+
+def any_of(flags: Any) -> bool:
+    """Numba has its own, for one flag."""
+    return bool(flags.any())
+
+
+def example_at(stream: Stream, run: Any, step: Any) -> Any:
+    """Which example a run learns from at this step."""
+    if not stream.size:
+        return step + 0 * run
+    if stream.order == GIVEN:
+        return step % stream.size + 0 * run
+    if stream.order == RANDOM:
+        high, low, _, _ = words(stream.order_key, run, step, 0, 0)
+        return high * stream.size + (low * stream.size >> 32) >> 32
+    epoch = step // stream.size
+    place = permuted(stream, run, epoch, step % stream.size)
+    while any_of(place >= stream.size):  # following its cycle back into the set keeps it a permutation
+        place = place + (place >= stream.size) * (permuted(stream, run, epoch, place) - place)
+    return place

@@ -9,6 +9,7 @@ from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.validation import Floats, Integers
 from pblab._sources.stream import Purpose, key_for, words
 
+_PARALLEL = 1e-9  # a teacher this near the bias direction has only rounding beside it
 _FIRST = np.zeros(1, np.int64)  # as an array, so that products wrap as the other words do
 
 
@@ -29,9 +30,8 @@ def teacher_overlaps(problem: Problem, seed: int, runs: Integers) -> Floats:
     return problem.bias * math.sqrt(problem.N) * _cosines(problem.N, seed, runs) + 0.0
 
 
-def _directions(purpose: Purpose, seed: int, runs: Integers, *others: Floats) -> Floats:
+def directions(purpose: Purpose, seed: int, runs: Integers, N: int, *others: Floats) -> Floats:
     """For each run a uniformly random unit vector, perpendicular to the orthonormal `others`."""
-    N = others[0].shape[-1]
     w0, w1, w2, w3 = words(key_for(seed, purpose), runs[:, None], _FIRST, np.arange((N + 1) // 2), 0)
     uniform = np.stack([_uniform(w0, w1), _uniform(w2, w3)], axis=2).reshape(len(runs), -1)
     vectors: Floats = special.ndtri(uniform[:, :N])
@@ -41,13 +41,21 @@ def _directions(purpose: Purpose, seed: int, runs: Integers, *others: Floats) ->
     return vectors
 
 
-def teachers_and_students(problem: Problem, start: Start, seed: int, runs: Integers) -> tuple[Floats, Floats]:
-    overlaps = teacher_overlaps(problem, seed, runs)
-    along = np.full(problem.N, math.copysign(problem.N**-0.5, problem.bias or 1))
-    across = _directions(Purpose.TEACHER, seed, runs, along)
-    b = np.clip(overlaps / bias_length(problem), -1, 1) if problem.bias else _cosines(problem.N, seed, runs)
-    b, c = b[:, None], np.sqrt((1 - b) * (1 + b))[:, None]
-    teachers, remainders = b * along + c * across, c * along - b * across
+def teachers_and_students(
+    problem: Problem, start: Start, seed: int, runs: Integers, given: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """`given` teachers have length 1."""
+    N, along = problem.N, np.full(problem.N, math.copysign(problem.N**-0.5, problem.bias or 1))
+    across = directions(Purpose.TEACHER, seed, runs, N, along)
+    if given is None:
+        overlaps = teacher_overlaps(problem, seed, runs)
+        b = np.clip(overlaps / bias_length(problem), -1, 1) if problem.bias else _cosines(N, seed, runs)
+        b, c = b[:, None], np.sqrt((1 - b) * (1 + b))[:, None]
+        teachers = b * along + c * across
+    else:
+        teachers, overlaps, b = given, problem.bias * given.sum(1), (given * along).sum(1, keepdims=True)
+        c = np.sqrt(((given - b * along) ** 2).sum(1, keepdims=True))
+        across = np.where(c > _PARALLEL, (given - b * along) / np.maximum(c, _PARALLEL), across)
     R, d, p = np.array([start_in_frame(problem, start, value) for value in overlaps.tolist()]).T[..., None]
-    free = _directions(Purpose.START, seed, runs, *((along, across) if problem.bias else (teachers,)))
-    return teachers, R * teachers + d * remainders + p * free
+    free = directions(Purpose.START, seed, runs, N, *((along, across) if problem.bias else (teachers,)))
+    return teachers, R * teachers + d * (c * along - b * across) + p * free

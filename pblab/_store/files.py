@@ -10,13 +10,14 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._core.curves import QUANTITIES, Curves, at_columns
+from pblab._core.curves import QUANTITIES, Curves, as_fields, at_columns
+from pblab._core.settings import OPTIONAL
+from pblab._core.validation import Arrays, warn
+from pblab._store.tables import columns_of
 
-FORMAT = 1
+FORMAT = 2
 CURVES, THEORY = "curves.npz", "theory.npz"
 PARTIAL = ".pblab-partial"
-
-Arrays = dict[str, NDArray[Any]]
 
 
 @contextlib.contextmanager
@@ -64,32 +65,38 @@ def write_npz(curves: Curves, path: Path, extra: Mapping[str, NDArray[Any]] | No
 
 
 def _write_csv(curves: Curves, path: Path) -> None:
-    runs = range(*curves.meta["run_range"]) if "run_range" in curves.meta else range(len(curves.Q))
-    columns = {"run": np.array(runs)[:, None], "t": curves.t, "lambda2": curves.lambda2[:, None]}
-    columns |= {name: getattr(curves, name) for name in QUANTITIES}
-    columns |= {f"{name}_std": spread for name, spread in (curves._spread or {}).items()}
-    rows = np.stack(np.broadcast_arrays(*columns.values()), axis=-1).reshape(-1, len(columns))
+    columns = columns_of(curves)
+    rows, formats = np.stack(list(columns.values()), axis=-1), ["%d"] + ["%s"] * (len(columns) - 1)
     with atomically(path) as file:
-        np.savetxt(file, rows, ["%d"] + ["%s"] * (len(columns) - 1), ",", header=",".join(columns), comments="")
+        np.savetxt(file, rows, formats, ",", header=",".join(columns), comments="", encoding="utf-8")
 
 
 def _as_arrays(curves: Curves) -> Arrays:
-    arrays = {name: getattr(curves, name) for name in ("t", "lambda2", *QUANTITIES, "student", "teacher")}
+    arrays = {name: getattr(curves, name) for name in ("t", "lambda2", *QUANTITIES, "E_t", "student", "teacher")}
+    arrays |= {} if curves.measured is curves.student else {"measured": curves.measured}
+    arrays |= {f"memory/{name}": rows for name, rows in curves.memory.items()}
+    arrays |= {f"rule/{name}": array for name, array in curves.state_dict.items()}
     arrays |= {f"{name}_std": spread for name, spread in (curves._spread or {}).items()}
     arrays |= {"format": np.array(FORMAT), "meta": np.array(json.dumps(curves.meta))}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _from_arrays(arrays: Arrays) -> Curves:
-    theory = {name.removeprefix("theory_"): array for name, array in arrays.items() if name.startswith("theory_")}
-    rows: dict[str, Any] = {name: arrays[name] for name in ("t", "lambda2", *QUANTITIES)}
+    def after(prefix: str) -> Arrays:
+        return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+    meta = OPTIONAL | {"memory": {}} | json.loads(arrays["meta"].item())
+    names = [*QUANTITIES, "E_t", *(f"memory/{key}" for key in meta["memory"])]
+    weights: dict[str, Any] = {name: arrays.get(name) for name in ("student", "teacher", "measured")}
     return Curves(
-        meta=json.loads(arrays["meta"].item()),
-        student=arrays.get("student"),
-        teacher=arrays.get("teacher"),
-        theory=_from_arrays(theory) if theory else None,
-        _spread={name: arrays[f"{name}_std"] for name in QUANTITIES} if "Q_std" in arrays else None,
-        **rows,
+        t=arrays["t"],
+        lambda2=arrays["lambda2"],
+        meta=meta,
+        state_dict=after("rule/"),
+        theory=_from_arrays(theory) if (theory := after("theory_")) else None,
+        _spread={name: arrays[f"{name}_std"] for name in names if f"{name}_std" in arrays} or None,
+        **as_fields({name: arrays[name] for name in names if name in arrays}),
+        **weights,
     )
 
 
@@ -123,25 +130,20 @@ def stored_theory(folder: Path, t: NDArray[np.float64]) -> Curves | None:
     """The folder's theory at these times, if it has them all."""
     if not (folder / THEORY).exists():
         return None
-    theory = read_npz(folder / THEORY)[0]
+    try:
+        theory = read_npz(folder / THEORY)[0]
+    except ValueError:
+        warn(f"{folder / THEORY} cannot be read, so the run has no theory. Repeat its call to solve that again.")
+        return None
     return at_columns(theory, np.searchsorted(theory.t, t)) if np.isin(t, theory.t).all() else None
 
 
-def load(path: str | os.PathLike[str]) -> Curves:
-    """The curves in a run folder or a `.npz` file. It runs no code, and needs no plugin.
-
-    A run that is still going, or was broken off, gives the times up to its last checkpoint.
-    """
-    place = Path(path).expanduser()
-    if place.suffix.lower() == ".csv" and place.is_file():
-        raise ValueError(f"{place} is an export without the settings. load reads .npz files and run folders.")
+def load_curves(place: Path) -> Curves | None:
+    """Those of a `.npz` file or a run folder. None for a folder that holds none itself."""
     if not place.is_dir():
         return read_npz(place)[0]
     if (place / CURVES).exists():
         curves = read_npz(place / CURVES)[0]
         curves.theory = stored_theory(place, curves.t)
         return curves
-    if (place / THEORY).exists():
-        return read_npz(place / THEORY)[0]
-    inside = sorted({str(file.parent) for name in (CURVES, THEORY) for file in place.glob(f"*/{name}")})
-    raise ValueError(f"{place} holds no curves." + (f" Load one of {', '.join(inside[:8])}." if inside else ""))
+    return read_npz(place / THEORY)[0] if (place / THEORY).exists() else None

@@ -14,7 +14,7 @@ from pblab._store.differences import differences
 from pblab._store.files import CURVES, FORMAT, PARTIAL, THEORY, atomically, require_format
 
 SETTINGS, FIGURE = "pblab.json", "figure.png"
-EVENTS = "events.out.tfevents.*.pblab"
+SWEEP = "sweep.json"
 _FILES = (CURVES, THEORY, FIGURE)
 
 
@@ -33,7 +33,15 @@ class RunFolder:
             tempfile.TemporaryFile(dir=self.path).close()
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            raise ValueError(f"Another run is writing to {self.path}. Wait for it, or choose another out.") from None
+            raise ValueError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another out. "
+                f"If none is, a killed job has left its lock on a shared disk: delete {lock.lock_file}."
+            ) from None
+        except NotImplementedError:
+            raise ValueError(
+                f"Cannot lock {lock.lock_file}: its file system has no flock. Choose an out on another disk, "
+                "or upgrade filelock."
+            ) from None
         except OSError as error:
             raise ValueError(f"Cannot write to the folder {self.path}: {error.strerror}. Choose another out.") from None
         try:
@@ -74,7 +82,6 @@ class RunFolder:
             file.write(json.dumps({"format": FORMAT, **settings}, indent=1).encode())
 
     def clear(self) -> None:
-        """Removes what pblab wrote, but for the settings, which the new ones replace."""
-        written = [self.path / name for name in (*_FILES, *(name + PARTIAL for name in _FILES))]
-        for path in (*written, *self.path.glob(f"simulation/{EVENTS}"), *self.path.glob(f"theory/{EVENTS}")):
-            path.unlink(missing_ok=True)
+        """Removes what pblab wrote, but for the settings and the events, which new ones replace."""
+        for name in (*_FILES, *(name + PARTIAL for name in _FILES)):
+            (self.path / name).unlink(missing_ok=True)

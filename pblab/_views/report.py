@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,11 @@ def heading(curves: Curves) -> str:
 
 def summary(curves: Curves, theory: Curves | None) -> str:
     """The last time, and up to three decades before it."""
-    names = ("E_g", "J", "omega")
+    names = ("E_g", *["E_t"] * (curves.E_t is not None), "J", *["omega"] * (not curves.meta["data"]))
+    theory = theory if theory and np.isfinite(theory.E_g[:, 1:]).any() else None
+    predicted = "approx. theory" if curves.meta["data"] else "theory"
     decades = 10.0 ** (np.ceil(np.log10(max(curves.t[-1], 1e-30))) - np.arange(1, 4))
-    rows = [["t", *(label for name in names for label in ([name, "theory"] if theory else [name]))]]
+    rows = [["t", *(label for name in names for label in ([name, predicted] if theory else [name]))]]
     for k in sorted({*np.searchsorted(curves.t, decades * (1 - 1e-9)).tolist(), curves.t.size - 1} - {curves.t.size}):
         rows.append([f"{curves.t[k]:.4g}"])
         for name in names:
@@ -26,16 +29,14 @@ def summary(curves: Curves, theory: Curves | None) -> str:
     return table(rows)
 
 
-def head_to_head(results: Sequence[Curves]) -> str:
-    """Rules that saw the same examples, best first. Pairing their runs removes the spread between teachers."""
-    ranked = sorted(results, key=lambda curves: np.nan_to_num(curves.mean("E_g")[-1], nan=math.inf))
-    rows = [("rule", "E_g", "above the first, run by run")]
-    for curves in ranked:
-        gaps = curves.E_g[:, -1] - ranked[0].E_g[:, -1]
-        gap = with_error(gaps.mean(), gaps.std(ddof=1) / math.sqrt(gaps.size) if gaps.size > 1 else math.nan)
-        final = with_error(curves.mean("E_g")[-1], curves.sem("E_g")[-1])
-        rows.append((heading(curves), final, "" if curves is ranked[0] else gap))
-    return f"At t = {ranked[0].t[-1]:.4g}, with standard errors:\n{table(rows)}"
+def head_to_head(rows: Sequence[dict[str, Any]], paired: Sequence[dict[str, Any]]) -> str:
+    """A sweep's rows, best first, with their differences from the best."""
+    ranked = sorted(zip(rows, paired, strict=True), key=lambda pair: np.nan_to_num(pair[0]["E_g"], nan=math.inf))
+    lines = [("rule", "E_g", "above the first, run by run")]
+    for row, gap in ranked:
+        above = with_error(gap["difference"], gap["difference_sem"]) if len(lines) > 1 else ""
+        lines.append((row["rule"], with_error(row["E_g"], row["E_g_sem"]), above))
+    return f"At t = {rows[0]['t']:.4g}, with standard errors:\n{table(lines)}"
 
 
 def with_error(value: float, error: float) -> str:

@@ -1,7 +1,8 @@
 """Users' text, made harmless for each place that it goes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def folder_name(name: str) -> str:
@@ -27,3 +28,14 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns for a terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def varied(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The settings that tell the rows apart. None is no value, unless it has a meaning."""
+    return [key for key in rows[0] if len({str(row[key]) for row in rows if setting_text(key, row[key])}) > 1]
+
+
+def setting_text(key: str, value: Any) -> str:
+    if value is None:
+        return {"lambda2": "random", "training_set": "fresh"}.get(key, "")
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,9 +1,10 @@
 """Learning curves for large N, for any rule, and the paper's closed forms."""
 
 from pblab._core.generalization import error_rates, generalization_error
+from pblab.theory._gradient import error_at
 from pblab.theory._law import Law, stationary_law
-from pblab.theory._model import NoTheory
 from pblab.theory._paper import PhaseOne, asymptote, lattice_law, offset_variance, phase_one
+from pblab.theory._scope import NoTheory
 from pblab.theory._solve import solve
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "NoTheory",
     "PhaseOne",
     "asymptote",
+    "error_at",
     "error_rates",
     "generalization_error",
     "lattice_law",

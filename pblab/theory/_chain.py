@@ -7,15 +7,17 @@ import numpy as np
 from scipy import optimize
 
 from pblab._core.validation import Floats
+from pblab.theory._equations import jump_shares
 from pblab.theory._fields import Averages, FieldQuadrature, mean_and_width
-from pblab.theory._model import Model, NoTheory
+from pblab.theory._model import Model
+from pblab.theory._scope import NoTheory
 
 _NODES_PER_WIDTH = 6
 _LEAK = 1e-6
 _NEVER, _SLOW = 1e-14, 1e-3  # a share of all visits, and a rate over that of the busiest node
 # At finite N a jump varies by σ/|A| of its size. That lets a lattice's offset diffuse, and any small value gives
 # the same law; without it a grid in step with the lattice would have many.
-_JITTER = 1e-4
+JITTER = 1e-4
 
 
 class Mixture(NamedTuple):
@@ -34,7 +36,7 @@ def jump_per_F(model: Model, eta: float, J: float) -> float:
 
 
 def on_grid(
-    model: Model, t: float, eta: float, J: float, theta: float, alpha: Floats, jitter: float = _JITTER
+    model: Model, t: float, eta: float, J: float, theta: float, alpha: Floats, jitter: float = JITTER
 ) -> Mixture:
     """The stationary weights on an even grid. A jump is shared among four nodes so as to keep three moments."""
     example = FieldQuadrature(model, t, np.array([J]), np.array([theta]), alpha)
@@ -42,13 +44,7 @@ def on_grid(
     label, node = np.nonzero(example.TF.any(axis=1))
     jumps = np.clip(example.TF[label, :, node] * jump_per_F(model, eta, J) / spacing, -2 * size, 2 * size)
     probability, whole = example.probability[label, :, node], np.floor(jumps)
-    f, blur = jumps - whole, jitter * jumps**2 / 2
-    shares = (
-        -f * (f - 1) * (f - 2) / 6 + blur * (1 - f),
-        (f + 1) * (f - 1) * (f - 2) / 2 + blur * (3 * f - 2),
-        -(f + 1) * f * (f - 2) / 2 + blur * (1 - 3 * f),
-        (f + 1) * f * (f - 1) / 6 + blur * f,
-    )
+    shares = jump_shares(jumps - whole, jitter * jumps**2 / 2)
     rows = np.arange(size)
     landing, rates = rows + whole.astype(np.int64) - 1, np.zeros(size * size)
     for offset, share in enumerate(shares):

@@ -1,5 +1,6 @@
 """Averages over one example, by quadrature over the student's field z = x/σ. The teacher's is integrated exactly."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from pblab._core.validation import Floats
-from pblab.theory._model import Model, NoTheory
+from pblab.theory._model import Model
+from pblab.theory._scope import NoTheory
 
 _ORDER = 5
 _NODES, _WEIGHTS = (np.array(np.polynomial.legendre.leggauss(_ORDER)) + np.array([[1], [0]])) / 2
@@ -61,14 +63,23 @@ class FieldQuadrature:
         probability: Of shape [2 labels, alphas, nodes].
     """
 
-    def __init__(self, model: Model, t: float, J: Floats, theta: Floats, alpha: Floats) -> None:
+    def __init__(
+        self,
+        model: Model,
+        t: float,
+        J: Floats,
+        theta: Floats,
+        alpha: Floats,
+        function: Callable[..., Floats] | None = None,
+    ) -> None:
+        """A `function` with the arguments of `model.F` takes F's place."""
         if model.reads_lambda1:
             J, theta = np.broadcast_to(J, alpha.shape), np.broadcast_to(theta, alpha.shape)
         self._model, self._omega = model, np.cos(theta)[:, None]
         self._sine = np.maximum(np.sin(theta), 1e-100)[:, None]
         low, high = (alpha, alpha) if J.size == alpha.size else (alpha[:1], alpha[-1:])
         low, high = low[:, None], high[:, None]
-        z, weights, F = self._resolve(lambda z: model.F(t, J, theta, (low + high) / 2, z), low, high)
+        z, weights, F = self._resolve(lambda z: (function or model.F)(t, J, theta, (low + high) / 2, z), low, high)
         self._g = z - alpha[:, None]
         self._weights = weights * density(self._g)
         self._v = self._teachers_side(self._g)
@@ -129,6 +140,13 @@ class FieldQuadrature:
             point = _roughest_point(F_at, left, width)
             edges = np.sort(np.concatenate([edges, point, (left + point) / 2, (left + width + point) / 2], axis=1))
         raise NoTheory("F has more jumps or finer detail in u than the quadrature resolves")
+
+
+def memory_slopes(model: Model, t: float, J: Floats, theta: Floats, alpha: Floats, weights: Floats) -> Floats:
+    """dx/dt = N⟨Δx⟩ over a law of α. Each memory has a quadrature of its own, since it may jump elsewhere than F."""
+    each = (functools.partial(model.memory_slope, k) for k in range(model.memory.size))
+    examples = (FieldQuadrature(model, t, J, theta, alpha, slope) for slope in each)
+    return np.array([weights @ np.subtract(*(example.probability * example.TF).sum(2)) for example in examples])
 
 
 def _spaced(first: Floats, last: Floats, step: Floats) -> Floats:

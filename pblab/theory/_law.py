@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pblab._core.problem import Problem, Start
+from pblab._compiler.calling import default_modes
+from pblab._core.problem import Problem, Start, require_problem
 from pblab._core.validation import Floats, real
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
@@ -13,6 +14,7 @@ from pblab._rule.setup import LearningSetup
 from pblab.theory._chain import StationaryLawSolver, jump_per_F, on_grid
 from pblab.theory._fields import FieldQuadrature
 from pblab.theory._model import Model
+from pblab.theory._scope import require_theory
 
 _MAX_SITES = 2001
 
@@ -46,7 +48,7 @@ class Law:
 
 
 def fixed_teacher(problem: Problem) -> float:
-    if problem.lambda2 is None and problem.bias:
+    if require_problem(problem).lambda2 is None and problem.bias:
         raise ValueError("This result depends on the teacher, but lambda2 is None. Give the Problem a lambda2.")
     return problem.lambda2 or 0.0
 
@@ -60,6 +62,7 @@ def length_and_angle(problem: Problem, Q: float, R: float) -> tuple[float, float
     return math.sqrt(state.Q), math.atan2(math.sqrt(state.Q - state.R**2), state.R)
 
 
+@default_modes()
 def stationary_law(
     rule: RuleLike,
     problem: Problem,
@@ -73,11 +76,15 @@ def stationary_law(
     """P(S | Q, R), to which S relaxes in phase II. Raises `NoTheory` if there is none, as for Hebb's rule.
 
     Args:
+        rule, problem, eta: As in `simulate`. A memory has its first value.
+        Q, R: The student's squared length, and its overlap with the teacher.
         through: A rule whose updates all have one size keeps S on a lattice, here the one through this value.
             None averages over the lattice's offset, as phase III does. Other rules have a continuous law.
         t: The time, for a rule or an η that depends on it.
     """
-    model = Model(LearningSetup.of(rule, problem, eta, Start()), fixed_teacher(problem), real("t", t))
+    setup = LearningSetup.of(rule, require_problem(problem), eta, Start())
+    require_theory(setup)
+    model = Model(setup, fixed_teacher(problem), real("t", t))
     J, theta = length_and_angle(problem, Q, R)
     with np.errstate(all="ignore"):
         law = StationaryLawSolver(model, theta, model.beta, theta * abs(model.bias) / model.sigma)(t, J, theta)

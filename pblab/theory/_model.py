@@ -5,23 +5,29 @@ import numpy as np
 from pblab._core.problem import bias_direction, bias_length, sigma
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
+from pblab.theory._scope import example_of, memory_N
 
-
-class NoTheory(ValueError):
-    """No theory applies here. The message says why."""
+_LABELS = np.array([1.0, -1.0])
 
 
 class Model:
-    """Past the time `last` the rule and η stay as they are: a solver may look ahead, where they need not be valid."""
+    """Past the time `last` the rule and η stay as they are: a solver may look ahead, where they need not be valid.
+
+    Attributes:
+        memory: The rule's memory at the state that is being evaluated. A solver sets it.
+    """
 
     def __init__(self, setup: LearningSetup, lambda2: float, last: float) -> None:
         self.last = last
-        self.setup, self.lambda2, problem = setup, lambda2, setup.problem
+        self.setup, self.lambda2, problem = setup, lambda2, setup.synthetic
         self.N, self.bias, self.noise = problem.N, problem.bias, problem.noise
         self.sigma, self.bias_length = sigma(problem), bias_length(problem)
         self.beta = lambda2 / self.sigma
         self.b, self.c = bias_direction(problem, lambda2)
         self.depends_on_t = bool(setup.eta.function) or "t" in setup.rule.inputs
+        self.drift, self.decay = problem.drift, setup.weight_decay
+        self.memory = np.array([memory.initial for memory in setup.rule.numbers])
+        self.memory_N = memory_N(setup)
         self.longest_step = 0.1 if self.depends_on_t else 1.0  # in ln t, so as not to step over a brief change
         self.reads_lambda1 = "lambda1" in setup.rule.inputs
 
@@ -39,18 +45,24 @@ class Model:
 
     def F(self, t: float, J: Floats, theta: Floats, alpha: Floats, z: Floats) -> Floats:
         """F at the fields u = σJz, for T = +1 and T = −1 along a new first axis. Row k of z has J[k], and so on."""
-        column = (-1,) + (1,) * (z.ndim - 1)
+        return self.setup.rule.on_arrays(self._inputs(t, J, theta, alpha, z)).reshape(2, *z.shape)
+
+    def memory_slope(self, k: int, t: float, J: Floats, theta: Floats, alpha: Floats, z: Floats) -> Floats:
+        """N times the change of memory k in one example, in the layout of F."""
+        rule, inputs = self.setup.rule, self._inputs(t, J, theta, alpha, z)
+        example = example_of(inputs, rule.on_arrays(inputs), self.eta(t), self.memory_N)
+        symbol = rule.numbers[k].symbol
+        change = rule.apply_to_arrays("update_memory", example)[symbol] - self.memory[k]
+        return np.asarray(self.memory_N * change.reshape(2, *z.shape))
+
+    def _inputs(self, t: float, J: Floats, theta: Floats, alpha: Floats, z: Floats) -> dict[str, Floats]:
+        column, rule = (-1,) + (1,) * (z.ndim - 1), self.setup.rule
         J, theta = J.reshape(column), theta.reshape(column)
-        given = {
-            "J": J,
-            "u": self.sigma * J * z,
-            "T": np.array([1.0, -1.0]).reshape(2, 1, *column[1:]),
-            "t": min(t, self.last),
-        }
+        given = {"J": J, "u": self.sigma * J * z, "T": _LABELS.reshape(2, 1, *column[1:]), "t": min(t, self.last)}
         given |= {"omega": np.cos(theta), "theta": theta, "lambda1": self.sigma * alpha.reshape(column)}
-        given["lambda2"] = self.lambda2
-        values = np.empty((len(self.setup.rule.inputs), 2, *z.shape))
-        for row, name in zip(values, self.setup.rule.inputs, strict=True):
+        given |= {"lambda2": self.lambda2} | {m.symbol: x for m, x in zip(rule.numbers, self.memory, strict=True)}
+        names = dict.fromkeys((*rule.takes("forward"), *["t"] * bool(rule.numbers)))
+        values = np.empty((len(names), 2, *z.shape))
+        for row, name in zip(values, names, strict=True):
             row[...] = given[name]
-        flat = dict(zip(self.setup.rule.inputs, values.reshape(len(values), -1), strict=True))
-        return self.setup.rule.on_arrays(flat).reshape(2, *z.shape)
+        return dict(zip(names, values.reshape(len(values), -1), strict=True))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
+from pblab._core.host import raise_if_stopped
 from pblab._core.validation import Floats
-from pblab.theory._model import NoTheory
+from pblab.theory._scope import NoTheory
 
 _BUDGET = 20_000
 
@@ -24,6 +25,7 @@ def steps(
     calls = itertools.count()
 
     def checked(x: float, y: Floats) -> Floats:
+        raise_if_stopped()
         result = slope(x, y)
         next(calls)
         if not np.isfinite(result).all():
@@ -36,7 +38,8 @@ def steps(
             raise NoTheory("the solver does not converge")
         solver = solver or integrate.LSODA(checked, x, y.copy(), end, max_step=longest, **options)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "lsoda")
                 if solver.step():
                     raise NoTheory("the solver does not converge")
         except NoTheory:
@@ -88,4 +91,6 @@ def interpolate_adaptively(
     for left, right in itertools.pairwise(sorted(known)):
         if right - left > 1:
             result[left + 1 : right] = between(left, x[left + 1 : right])
+            if np.isnan(result[left + 1])[np.isfinite(known[left] + known[right])].any():
+                result[left + 1 : right] = [evaluate(index) for index in range(left + 1, right)]  # a neighbour is NaN
     return result

@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 from scipy import integrate, special
 
 from pblab._core.generalization import error_rates
-from pblab._core.problem import Problem, Start, bias_length, sigma, start_in_frame
+from pblab._core.problem import Problem, Start, bias_length, require_problem, sigma, start_in_frame
 from pblab._core.validation import Floats, positive, real
 from pblab.theory._law import Law, fixed_teacher, length_and_angle
 
 
 def _noiseless(problem: Problem) -> float:
+    if require_problem(problem).drift or problem.training_set:
+        raise ValueError("The paper's results hold for fresh examples and a fixed teacher. Use theory.solve.")
     if problem.noise:
         raise ValueError(f"noise is {problem.noise}, but the paper's results hold without noise. Use theory.solve.")
     return fixed_teacher(problem)
@@ -71,6 +73,7 @@ def offset_variance(problem: Problem, t: ArrayLike, E_g: ArrayLike, *, eta: floa
 
     E_g is one number, or a value for each time. Before the first time it is taken as constant.
     """
+    require_problem(problem)
     times, errors = np.broadcast_arrays(np.atleast_1d(np.asarray(t, dtype=np.float64)), E_g)
     mistakes: Floats = times[0] * errors[0] + integrate.cumulative_trapezoid(errors, times, initial=0)
     return ((positive("eta", eta) * problem.bias * sigma(problem)) ** 2 * mistakes).reshape(np.shape(t))
@@ -78,7 +81,7 @@ def offset_variance(problem: Problem, t: ArrayLike, E_g: ArrayLike, *, eta: floa
 
 def asymptote(problem: Problem, t: ArrayLike) -> Floats:
     """Equation (21): E_g → [2/(3π³σ²)]^⅓ exp(−λ₂²/3σ²) t^−⅓, whatever η is."""
-    variance = sigma(problem) ** 2
+    variance = sigma(require_problem(problem)) ** 2
     scale = (2 / (3 * math.pi**3 * variance)) ** (1 / 3) * math.exp(-(_noiseless(problem) ** 2) / (3 * variance))
     with np.errstate(divide="ignore"):
         return np.asarray(scale / np.cbrt(np.asarray(t, dtype=np.float64)))

@@ -1,14 +1,19 @@
 """Whole learning curves: for one teacher, for given ones, and averaged over random ones."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from pblab._core.curves import QUANTITIES, Curves, quantities, root_mean_square
+from pblab._compiler.calling import default_modes
+from pblab._core.curves import QUANTITIES, Curves, as_fields, quantities, root_mean_square
+from pblab._core.data import Data
+from pblab._core.host import exclusive
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.times import example_counts, in_spans
 from pblab._core.validation import Floats, one_of, warn
@@ -16,48 +21,56 @@ from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
 from pblab.theory._fields import panel_rule
-from pblab.theory._model import Model, NoTheory
+from pblab.theory._model import Model
 from pblab.theory._numerics import interpolate_adaptively
+from pblab.theory._on_data import theory_on_data
+from pblab.theory._scope import NoTheory, require_theory
 from pblab.theory._stationary import Stationary
 from pblab.theory._symmetry import is_symmetric
 from pblab.theory._transient import Transient
 
 METHODS = ("exact", "mean-field")
-_POSITIVE = np.isin(QUANTITIES, ["Q", "E_g", "J", "theta"])[:, None]
-_LENGTHS = np.isin(QUANTITIES, ["R", "S"])[:, None]
-_ALONG_A = np.isin(QUANTITIES, ["S", "lambda1"])
 _J = QUANTITIES.index("J")
 
 
+@default_modes()
 def solve(
     rule: RuleLike,
-    problem: Problem,
+    problem: Problem | Data,
     times: ArrayLike,
     *,
     eta: EtaLike = 1.0,
     start: Start = Start(),
     method: str = "exact",
+    weight_decay: float = 0.0,
 ) -> Curves:
     """The learning curve that the theory predicts, as one row of means. `std(name)` is the spread between runs.
 
-    The arguments are those of `simulate`. With `lambda2=None` the curve is the average over random teachers.
+    With `lambda2=None` the curve is the average over random teachers. On `Data` it is an approximation, from the means
+    and covariances of the two classes.
 
     Args:
+        rule, problem, times, eta, start, weight_decay: As in `simulate`.
         method: "exact" averages over the stationary law of S. "mean-field" is the paper's closure, which puts S
             where ⟨TF⟩ = 0: it has E_g to about 3%, but not ω.
 
     Where no theory applies the curves are NaN, `meta["no_theory"]` says why, and so does a warning.
     `meta["rough"]` has, for each row, the span of t in which S is relaxing (phase II) and the curve is approximate.
     """
-    setup = LearningSetup.of(rule, problem, eta, start)
+    setup = LearningSetup.of(rule, problem, eta, start, weight_decay=weight_decay)
     curves = averaged(setup, example_counts(times, problem.N) / problem.N, one_of("method", method, METHODS))
-    if curves.meta["no_theory"]:
-        warn(curves.meta["no_theory"])
+    for message in filter(None, (curves.meta["no_theory"], *curves.meta.get("cautions", ()))):
+        warn(message)
     return curves
 
 
-def averaged(setup: LearningSetup, t: Floats, method: str) -> Curves:
+def averaged(setup: LearningSetup, t: Floats, method: str, solved: Callable[[], object] = bool) -> Curves:
+    """`solved` is called after each teacher."""
     problem = setup.problem
+    if isinstance(problem, Data):
+        if method != "exact":
+            raise ValueError(f"method is {method!r}, but data have one theory only. Leave method out.")
+        return theory_on_data(setup, problem, t)
     if problem.lambda2 is not None or not problem.bias:
         return for_teachers(setup, t, np.array([problem.lambda2 or 0.0]), method)
     # Panels are graded towards 0, where Hebb's curve turns within (Nt)^−½.
@@ -68,7 +81,7 @@ def averaged(setup: LearningSetup, t: Floats, method: str) -> Curves:
     weights *= np.exp((problem.N - 3) / 2 * np.log1p(-((lambda2 / bias_length(problem)) ** 2)))
     weights /= weights.sum()
     rarity = np.exp(np.maximum((lambda2 / problem.bias) ** 2 - 4, 0) / 2)
-    solver = _Solver(setup, t, method)
+    solver = _Solver(setup, t, method, solved)
     table = solver.table(lambda2, rarity)
     known = np.isfinite(table).all((1, 2), keepdims=True)
     share = weights[:, None, None, None] * known
@@ -80,9 +93,23 @@ def averaged(setup: LearningSetup, t: Floats, method: str) -> Curves:
     return solver.curves(np.array([[mean, np.hypot(within, between)]]), np.array([np.nan]))
 
 
-def for_teachers(setup: LearningSetup, t: Floats, lambda2: Floats, method: str = "exact") -> Curves:
-    """One row for each λ₂, or one for all if they are the same."""
-    solver = _Solver(setup, t, method)
+def for_teachers(
+    setup: LearningSetup,
+    t: Floats,
+    lambda2: Floats,
+    method: str = "exact",
+    starts: Sequence[Start] | None = None,
+    solved: Callable[[], object] = bool,
+) -> Curves:
+    """One row for each λ₂, or one for all if they are the same. With `starts`, each has its own."""
+    solver = _Solver(setup, t, method, solved)
+    if starts:
+        pairs, tables = list(zip(starts, lambda2, strict=True)), {}
+        for start, value in dict.fromkeys(pairs):
+            solver.setup = dataclasses.replace(setup, start=start)
+            tables[start, value] = solver.table(np.array([value]), np.ones(1))[0]
+        solver.setup = setup
+        return solver.curves(np.array([tables[pair] for pair in pairs]), lambda2)
     distinct, rows = np.unique(lambda2, return_inverse=True)
     table = solver.table(distinct, np.ones(distinct.size))
     return solver.curves(table, distinct) if distinct.size == 1 else solver.curves(table[rows], lambda2)
@@ -95,20 +122,30 @@ class _Solver:
     setup: LearningSetup
     t: Floats
     method: str
+    solved: Callable[[], object]
     rough: dict[float, list[float]] = dataclasses.field(default_factory=dict)
     symmetric: bool = False
     endings: list[tuple[float, float, str]] = dataclasses.field(default_factory=list)
+    refusal: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [*QUANTITIES, *(f"memory/{memory.key}" for memory in self.setup.rule.numbers)]
 
     def table(self, lambda2: Floats, rarity: Floats) -> Floats:
-        problem, start = self.setup.problem, self.setup.start
+        problem, start = self.setup.synthetic, self.setup.start
         across = np.array([[math.hypot(*start_in_frame(problem, start, value)[1:])] for value in lambda2])
-        # The arrays are small: more threads gain nothing, and stall when the cores are busy.
-        with threadpool_limits(1), np.errstate(all="ignore"):
-            table = self._one(lambda2[0])[None] if lambda2.size == 1 else self._several(lambda2, rarity)
+        try:
+            require_theory(self.setup)
+        except NoTheory as reason:
+            self.refusal = str(reason)
+            return np.full((lambda2.size, 2, len(self.names), self.t.size), np.nan)
+        table = self._one(lambda2[0])[None] if lambda2.size == 1 else self._several(lambda2, rarity)
         Q, R, S = (np.full(across.shape, value) for value in (start.Q, start.R, start.S))
         first = quantities(problem.bias, lambda2[:, None], Q, R, S, across)
+        first |= {f"memory/{memory.key}": 0 * Q + memory.initial for memory in self.setup.rule.numbers}
         table[..., self.t == 0] = 0
-        table[:, 0][..., self.t == 0] = np.stack([first[name] for name in QUANTITIES], axis=1)
+        table[:, 0][..., self.t == 0] = np.stack([first[name] for name in self.names], axis=1)
         return table
 
     def _several(self, lambda2: Floats, rarity: Floats) -> Floats:
@@ -123,15 +160,24 @@ class _Solver:
             by_time = np.where(in_spans(self.t, [self.rough[x[k]]])[0], np.inf, 0.01 * rarity[sources[k]])
             return np.array([[by_time], [by_time * np.inf]])
 
-        smooth = interpolate_adaptively(x, lambda k: _smoothed(self._one(x[k])), tolerance, 2 if self.symmetric else 4)
-        table = np.array([_restored(row) for row in smooth])[rows]
-        table[:, 0, _ALONG_A] *= np.where(lambda2 == x[rows], 1, -1)[:, None, None]
+        parts = 2 if self.symmetric else 4
+        with np.errstate(all="ignore"):
+            smooth = interpolate_adaptively(x, lambda k: _smoothed(self._one(x[k])), tolerance, parts)
+            table = np.array([_restored(row) for row in smooth])[rows]
+        table[:, 0, np.isin(self.names, ["S", "lambda1"])] *= np.where(lambda2 == x[rows], 1, -1)[:, None, None]
         return table
 
     def _one(self, lambda2: float) -> Floats:
+        # The arrays are small: more threads gain nothing, and stall when the cores are busy.
+        with exclusive(), _blas().limit(limits=1), np.errstate(all="ignore"):
+            result = self._follow(lambda2)
+        self.solved()
+        return result
+
+    def _follow(self, lambda2: float) -> Floats:
         model, closure = Model(self.setup, lambda2, self.t[-1]), self.method == "mean-field"
         t, columns = np.unique(self.t, return_inverse=True)
-        result = np.full((2, len(QUANTITIES), t.size), np.nan)
+        result = np.full((2, len(self.names), t.size), np.nan)
         stage: Transient | Stationary = (transient := Transient(model, closure))
         if (early := t <= transient.end).any():
             result[..., early] = transient.moments(t[early])
@@ -145,7 +191,8 @@ class _Solver:
                     result[..., late] = stage.moments(t[late])
             except NoTheory as error:
                 stage.end, stage.reason = transient.end, str(error)
-        self.rough[lambda2] = rough or [0.0, 0.0]
+        spans = [span for span in (rough, self.rough.get(lambda2)) if span and span[1]] or [[0.0, 0.0]]
+        self.rough[lambda2] = [min(first for first, _ in spans), max(last for _, last in spans)]
         if stage.reason and stage.end < t[-1]:
             self.endings.append((stage.end, lambda2, stage.reason))
         return result[..., columns]
@@ -153,12 +200,17 @@ class _Solver:
     def curves(self, table: Floats, lambda2: Floats) -> Curves:
         rough = [self._rough_span(value) for value in np.nan_to_num(lambda2, nan=self.setup.problem.bias)]
         meta = {**self.setup.settings(), "method": self.method, "rough": rough, "no_theory": None}
-        if np.isnan(table).any():
+        if self.refusal:
+            meta["no_theory"] = f"There is no theory for {meta['rule']}: {self.refusal}."
+        elif np.isnan(table).any():
             end, teacher, reason = min(self.endings, default=(0.0, math.nan, "the solver does not converge"))
             whose = f" That is for λ₂ = {teacher:.3g}; another teacher may have one." if len(self.rough) > 1 else ""
+            if len(lacking := np.sort(lambda2[np.isnan(table).any((1, 2, 3))])) > 1:
+                listed = ", ".join(f"{value:.3g}" for value in lacking[:8]) + ", …" * (lacking.size > 8)
+                whose += f" It ends for {lacking.size} of {lambda2.size} teachers, with λ₂ = {listed}."
             meta["no_theory"] = f"There is no theory for {meta['rule']} after t = {end:.4g}: {reason}.{whose}"
-        means: dict[str, Any] = dict(zip(QUANTITIES, table[:, 0].swapaxes(0, 1), strict=True))
-        spread = dict(zip(QUANTITIES, table[:, 1].swapaxes(0, 1), strict=True))
+        means = as_fields(dict(zip(self.names, table[:, 0].swapaxes(0, 1), strict=True)))
+        spread = dict(zip(self.names, table[:, 1].swapaxes(0, 1), strict=True))
         return Curves(t=self.t, lambda2=lambda2, meta=meta, _spread=spread, **means)
 
     def _rough_span(self, lambda2: float) -> list[float]:
@@ -169,13 +221,26 @@ class _Solver:
         return [float(min(first for first, _ in nearest)), float(max(last for _, last in nearest))]
 
 
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _kinds(rows: int) -> tuple[Any, Any]:
+    """Which rows are positive, and which are lengths. A memory is neither."""
+    names = np.array([*QUANTITIES, *[""] * (rows - len(QUANTITIES))])[:, None]
+    return np.isin(names, ["Q", "E_g", "J", "theta"]), np.isin(names, ["R", "S"])
+
+
 def _smoothed(moments: Floats) -> Floats:
     """Without units, and nearly quadratic in λ₂."""
-    mean = np.where(_POSITIVE, np.maximum(moments[0], 1e-300), moments[0])
-    unit = np.where(_POSITIVE, mean, np.where(_LENGTHS, mean[_J], 1))
-    return np.array([np.where(_POSITIVE, np.log(mean), np.arcsinh(mean / unit)), moments[1] / unit])
+    positive, lengths = _kinds(moments.shape[1])
+    mean = np.where(positive, np.maximum(moments[0], 1e-300), moments[0])
+    unit = np.where(positive, mean, np.where(lengths, mean[_J], 1))
+    return np.array([np.where(positive, np.log(mean), np.arcsinh(mean / unit)), moments[1] / unit])
 
 
 def _restored(smooth: Floats) -> Floats:
-    unit = np.where(_POSITIVE, np.exp(smooth[0]), np.where(_LENGTHS, np.exp(smooth[0, _J]), 1))
-    return np.array([np.where(_POSITIVE, unit, unit * np.sinh(smooth[0])), unit * np.maximum(smooth[1], 0)])
+    positive, lengths = _kinds(smooth.shape[1])
+    unit = np.where(positive, np.exp(smooth[0]), np.where(lengths, np.exp(smooth[0, _J]), 1))
+    return np.array([np.where(positive, unit, unit * np.sinh(smooth[0])), unit * np.maximum(smooth[1], 0)])

@@ -9,16 +9,19 @@ from pblab._core.curves import QUANTITIES
 from pblab._core.generalization import error_at_angle
 from pblab._core.validation import Floats
 from pblab.theory._chain import MeanFieldSolver, Mixture, StationaryLawSolver, at_point
-from pblab.theory._model import Model, NoTheory
+from pblab.theory._equations import flow_slopes
+from pblab.theory._fields import memory_slopes
+from pblab.theory._model import Model
 from pblab.theory._numerics import interpolate_adaptively, joined, steps
-from pblab.theory._transient import LOG_J_LIMIT, Transient, normal_moments
+from pblab.theory._scope import NoTheory
+from pblab.theory._transient import LOG_J_LIMIT, Transient, normal_moments, with_memory
 
 
 class Stationary:
     """Takes over from the transient's last state.
 
-    Its variables are ln J and ln tan(θ/2). Its clock is ln(t + t₀), so that no steps are spent before t₀, when
-    nothing has changed yet.
+    Its variables are ln J, ln tan(θ/2) and the memory. Its clock is ln(t + t₀), so that no steps are spent before
+    t₀, when nothing has changed yet.
 
     Attributes:
         end: The last time that it covers.
@@ -32,18 +35,18 @@ class Stationary:
         self.reason: str | None = None
         self._pieces: list[Any] = []
         self._guesses: list[tuple[float, ...]] = []
-        mean, spread = (dict(zip(QUANTITIES, row[:, 0], strict=True)) for row in normal_moments(model, state[:, None]))
+        mean, spread = (dict(zip(QUANTITIES, row[:, 0], strict=True)) for row in normal_moments(model, state[:4, None]))
         guess = (mean["theta"], mean["lambda1"] / model.sigma, spread["lambda1"] / model.sigma)
         self._chain = (MeanFieldSolver if closure else StationaryLawSolver)(model, *guess)
-        y, self._t0 = np.log([mean["J"], math.tan(mean["theta"] / 2)]), 0.0
+        y, self._t0 = np.append(np.log([mean["J"], math.tan(mean["theta"] / 2)]), state[4:]), 0.0
         try:
-            if not model.depends_on_t:
+            if not model.depends_on_t and not model.memory.size:
                 self._t0 = 0.1 / max(np.abs(self._slope(math.log(first), y)).max() / first, 0.1)
             law = self._law(first, y)
             # The offset's slowest mode decays at the rate 2π²(σ/a)² × the share of examples that move S.
             moving = law.averages.share_moving(law.weights)
             self.relaxed += 3 * (model.bias / model.sigma) ** 2 / (2 * math.pi**2 * max(moving, 1e-9))
-            options = {"rtol": 1e-7, "atol": 3e-6, "jac": self._jacobian}
+            options = {**with_memory(model, 1e-7, [3e-6, 3e-6]), "jac": self._jacobian}
             begin, end = math.log(first + self._t0), math.log(model.last + self._t0)
             for piece in steps(self._slope, begin, y, end, model.longest_step, **options):
                 self._pieces.append(piece)
@@ -59,7 +62,7 @@ class Stationary:
             raise NoTheory("Q overflows" if y[0] > 0 else "Q underflows")
         if abs(y[1]) > 27:
             raise NoTheory("θ is too near 0 or π for float64")
-        J, theta = math.exp(y[0]), 2 * math.atan(math.exp(y[1]))
+        J, theta, self._model.memory = math.exp(y[0]), 2 * math.atan(math.exp(y[1])), y[2:].copy()
         law = self._chain(t, J, theta) if self._model.bias else at_point(self._model, t, J, theta, 0.0)
         self._latest = (J, theta, law)
         return law
@@ -67,18 +70,16 @@ class Stationary:
     def _slope(self, clock: float, y: Floats) -> Floats:
         model, t = self._model, math.exp(clock) - self._t0
         alpha, weights, mean = self._law(t, y)
-        sine, omega = 1 / math.cosh(y[1]), -math.tanh(y[1])
-        step = model.eta(t) / math.exp(y[0])
-        centred = (alpha - weights @ alpha) * mean.TF  # ⟨TF⟩ vanishes over the law, so only its covariance counts
-        outwards = step * model.sigma * (weights @ (mean.gTF + centred))
-        towards_teacher = step * model.sigma * (weights @ (mean.eTF - omega / sine * centred))
-        diffusion = step * (step * (weights @ mean.FF)) / 2
-        return math.exp(clock) * np.array([outwards + diffusion, (diffusion * omega / sine - towards_teacher) / sine])
+        J, theta, _ = self._latest
+        slopes = flow_slopes(model, model.eta(t), J, 1 / math.cosh(y[1]), -math.tanh(y[1]), alpha, weights, mean)
+        memory = memory_slopes(model, t, np.array([J]), np.array([theta]), alpha, weights)
+        return math.exp(clock) * np.append(slopes, memory)
 
     def _jacobian(self, clock: float, y: Floats) -> Floats:
         """By steps far longer than LSODA's own, which would see only the moving of the grid."""
         here = self._slope(clock, y)
-        return np.array([self._slope(clock, y + step) - here for step in 1e-3 * np.eye(2)]).T / 1e-3
+        sizes = 1e-3 * np.append([1, 1], np.where(y[2:], y[2:], 1e-3))
+        return np.array([self._slope(clock, y + step) - here for step in np.diag(sizes)]).T / sizes
 
     def moments(self, t: Floats) -> Floats:
         """Means and standard deviations, as [2, quantities, times]."""
@@ -101,4 +102,5 @@ class Stationary:
         means |= {"theta": theta, "lambda1": lambda1}
         widths = {"lambda1": model.sigma * np.abs(width) * theta, "E_g": np.abs(spread) * E_g}
         widths["S"] = J * widths["lambda1"]
-        return np.array([[means[name] for name in QUANTITIES], [widths.get(name, 0 * t) for name in QUANTITIES]])
+        spreads = [widths.get(name, 0 * t) for name in QUANTITIES]
+        return np.array([[*(means[name] for name in QUANTITIES), *y[2:]], [*spreads, *0 * y[2:]]])

@@ -10,7 +10,8 @@ import numpy as np
 
 from pblab._core.validation import Floats
 from pblab.theory._fields import Averages, mean_and_width
-from pblab.theory._model import Model, NoTheory
+from pblab.theory._model import Model
+from pblab.theory._scope import NoTheory
 
 _TAIL = 0.019  # the share of runs on either side that may be ignored
 _FAR = 4.0  # widths of the present law

@@ -10,20 +10,20 @@ from pblab._compiler.program import Program
 from pblab._rule import probes
 from pblab._rule.setup import LearningSetup
 
-_REVERSED = ("u", "T", "lambda1", "lambda2")
+_REVERSED = ("u", "T", "lambda1", "lambda2", "step")
 _EVEN, _ODD, _UNKNOWN = 1, -1, 0
 
 
 def is_symmetric(setup: LearningSetup) -> bool:
     rule = setup.rule
-    if setup.start.S or rule.program is None or _parity(rule.program) != _EVEN:
+    if setup.start.S or not rule.programs or not all(map(_is_even, rule.programs.values())):
         return False
-    inputs = probes.all_inputs()
+    inputs = probes.with_memory(probes.all_inputs(), rule.numbers)
     reversed_inputs = inputs | {name: -inputs[name] for name in _REVERSED}
     return np.array_equal(rule.on_arrays(inputs), rule.on_arrays(reversed_inputs), equal_nan=True)
 
 
-def _parity(program: Program) -> int:
+def _is_even(program: Program) -> bool:
     parities = dict.fromkeys(_REVERSED, _ODD)
     even_powers = {f"c{k}" for k, value in enumerate(program.constants) if value % 2 == 0}
     for step in program.steps:
@@ -36,4 +36,4 @@ def _parity(program: Program) -> int:
             parities[step.target] = given[0] if given[0] == given[-1] else _UNKNOWN
         else:
             parities[step.target] = _EVEN if set(given) == {_EVEN} else _UNKNOWN
-    return parities.get(program.result, _EVEN)
+    return all(parities.get(name, _EVEN) == _EVEN for name in (program.result, *dict(program.assignments).values()))

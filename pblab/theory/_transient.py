@@ -14,20 +14,22 @@ import numpy as np
 from pblab._core.curves import QUANTITIES, quantities, root_mean_square
 from pblab._core.problem import start_in_frame
 from pblab._core.validation import Floats
-from pblab.theory._fields import Averages, FieldQuadrature, density, panel_rule
-from pblab.theory._model import Model, NoTheory
+from pblab.theory._fields import Averages, FieldQuadrature, density, memory_slopes, panel_rule
+from pblab.theory._model import Model
 from pblab.theory._numerics import joined, steps
+from pblab.theory._scope import NoTheory
 from pblab.theory._stragglers import Stragglers
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(10)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 LOG_J_LIMIT = 336.0  # where the engines report that Q has left float64
 _FAST = 0.02  # a relaxation by more than this in one example is followed example by example
+_BEYOND_DECAY = 30  # S must relax this many times faster than decay alone makes it, as under Hebb's rule it does not
 _ROUGH, _BENT = 0.05, 0.15
 
 
 class Flow(NamedTuple):
-    """The slope of (R, d, p², v), and how the law of S stands."""
+    """The slope of (R, d, p², v, the memory), and how the law of S stands."""
 
     slope: Floats
     rate: float  # at which S relaxes
@@ -40,6 +42,7 @@ class Flow(NamedTuple):
 
 def flow(model: Model, t: float, state: Floats) -> Flow:
     n, sigma, eta, width = model.bias_length, model.sigma, model.eta(t), math.sqrt(max(state[3], 0))
+    model.memory = state[4:]
     nodes, weights = (_NODES, _WEIGHTS) if width else (np.zeros(1), np.ones(1))
     R, d, p = state[0] + model.b * width * nodes, state[1] + model.c * width * nodes, math.sqrt(max(state[2], 0))
     across = np.hypot(d, p)
@@ -50,11 +53,17 @@ def flow(model: Model, t: float, state: Floats) -> Flow:
     towards_teacher = eta * sigma * (np.cos(theta) * mean.gTF + np.sin(theta) * mean.eTF)
     outwards = eta * sigma * (np.sin(theta) * mean.gTF - np.cos(theta) * mean.eTF) / np.where(across == 0, 1, across)
     dR, dd = towards_teacher + eta * n * model.b * mean.TF, outwards * d + eta * n * model.c * mean.TF
+    shrinking, beside_A = eta * model.decay, model.c * state[0] - model.b * state[1]  # a drift turns that part into p
+    dR, dd = (
+        dR - shrinking * R - model.drift * model.c * beside_A,
+        dd - shrinking * d + model.drift * model.b * beside_A,
+    )
     force = model.b * dR + model.c * dd
     drift, tilt, diffusion = (float(weights @ values) for values in (force, nodes * force, eta**2 * mean.FF))
     share = (n**2 + sigma**2) / model.N if n else 0.0  # of an update's squared length that lies along A
     dv = 2 * width * tilt + share * diffusion - drift**2 / model.N if n else 0.0
-    slope = np.array([weights @ dR, weights @ dd, 2 * p * p * (weights @ outwards) + (1 - share) * diffusion, dv])
+    dpp = 2 * p * p * (weights @ outwards - shrinking) + (1 - share) * diffusion + 2 * model.drift * beside_A**2
+    slope = np.array([weights @ dR, weights @ dd, dpp, dv, *memory_slopes(model, t, J, theta, alpha, weights)])
     updates, law = mean.share_moving(weights), (n * (model.b * R + model.c * d), weights, mean)
     if not width:
         return Flow(slope, 0.0, math.inf, 0.0, 0.0, updates, law)
@@ -79,8 +88,8 @@ class Transient:
 
     def __init__(self, model: Model, closure: bool) -> None:
         self._model, self._closure, self.stragglers = model, closure, Stragglers(model)
-        R, d, p = start_in_frame(model.setup.problem, model.setup.start, model.lambda2)
-        self.state = np.array([R, d, p * p, 0.0])
+        R, d, p = start_in_frame(model.setup.synthetic, model.setup.start, model.lambda2)
+        self.state = np.array([R, d, p * p, 0.0, *model.memory])
         self._by_example, self._pieces = [self.state], list[Any]()
         self.end, self.settled = 0.0, False
         self.rough: list[float] | None = None
@@ -112,7 +121,7 @@ class Transient:
                 return
 
     def _has_settled(self, now: Flow) -> bool:
-        model, (R, d, pp, v) = self._model, self.state
+        model, (R, d, pp, v) = self._model, self.state[:4]
         if d * d + pp <= 0:
             return False
         if not model.bias:
@@ -120,12 +129,15 @@ class Transient:
         # Phase III is the limit N → ∞. Where |A| is not large a normal law at finite N is nearer, if it holds.
         along_A = max(model.b**2, ((model.b * R + model.c * d) ** 2 + v) / (R * R + d * d + pp + v))
         large = model.bias_length**2 >= 20 and along_A <= max(1e-3, model.bias**4 / 4)
+        if now.rate < _BEYOND_DECAY * model.eta(self.end) * model.decay:
+            return False
         return now.lag < 0.01 + 1 / model.bias_length**2 and (large or self._closure or now.non_normality > _ROUGH)
 
     def _path(self) -> Iterator[tuple[float, Floats, Flow]]:
         model, state = self._model, self.state
         now = flow(model, 0.0, state)
-        if now.updates < min(10 / model.N, 0.05) and now.slope[2] > now.updates * model.N * (state[1] ** 2 + state[2]):
+        rare = not model.drift and now.updates < min(10 / model.N, 0.05)
+        if rare and now.slope[2] > now.updates * model.N * (state[1] ** 2 + state[2]):
             raise NoTheory("the start is so near the teacher that single mistakes decide the curve")
         for count in range(1, 400):  # Euler's step is exact for one example
             state = state + now.slope / model.N
@@ -136,9 +148,9 @@ class Transient:
             if count >= 4 and abs(now.rate) < _FAST * model.N:
                 break
         length = math.sqrt(_squared_length(state)) or 1e-3
-        scaled = np.array([math.log(length), *(state / length ** np.array([1, 1, 2, 2]))])
+        scaled = np.array([math.log(length), *(state / length ** _powers(state))])
         fine = 1e-6 / max(model.bias_length, 1)
-        tolerances = {"rtol": 1e-6, "atol": [1e-6, fine, fine / 100, 1e-16, fine**2]}
+        tolerances = with_memory(model, 1e-6, [1e-6, fine, fine / 100, 1e-16, fine**2])
         for piece in steps(
             self._scaled_slope, math.log(count / model.N), scaled, 250.0, model.longest_step, **tolerances
         ):
@@ -148,10 +160,10 @@ class Transient:
 
     def _scaled_slope(self, log_t: float, scaled: Floats) -> Floats:
         """In units of the student's length, whose logarithm comes first, since Q may cross hundreds of decades."""
-        t, state, powers = math.exp(log_t), _unscaled(scaled), np.array([1, 1, 2, 2])
+        t, state, powers = math.exp(log_t), _unscaled(scaled), _powers(scaled[1:])
         self._require_finite(state)
         slope = flow(self._model, t, state).slope / np.exp(scaled[0] * powers)
-        growth = (scaled[1:3] @ slope[:2] + slope[2:].sum() / 2) / (_squared_length(scaled[1:]) + 1e-6)
+        growth = (scaled[1:3] @ slope[:2] + slope[2:4].sum() / 2) / (_squared_length(scaled[1:]) + 1e-6)
         return np.asarray(t * np.array([growth, *(slope - growth * powers * scaled[1:])]))
 
     def _require_finite(self, state: Floats) -> None:
@@ -165,12 +177,13 @@ class Transient:
         """Means and standard deviations, as [2, quantities, times]."""
         counts = np.rint(t * self._model.N)
         early = counts < len(self._by_example)
-        states = np.empty((4, t.size))
+        states = np.empty((self.state.size, t.size))
         states[:, early] = np.array(self._by_example)[counts[early].astype(int)].T
         if not early.all():
             states[:, ~early] = _unscaled(joined(self._pieces)(np.log(t[~early])))
-        blocks = np.array_split(states, t.size // 1000 + 1, axis=1)
-        return np.concatenate([normal_moments(self._model, block) for block in blocks], axis=2)
+        blocks = np.array_split(states[:4], t.size // 1000 + 1, axis=1)
+        moments = np.concatenate([normal_moments(self._model, block) for block in blocks], axis=2)
+        return np.concatenate([moments, [states[4:], 0 * states[4:]]], axis=1)
 
 
 def normal_moments(model: Model, states: Floats) -> Floats:
@@ -197,6 +210,16 @@ def _squared_length(state: Floats) -> float:
     return float(state[0] ** 2 + state[1] ** 2 + state[2] + state[3])
 
 
+def _powers(state: Floats) -> Floats:
+    """Of the student's length in each variable."""
+    return np.append([1, 1, 2, 2], np.zeros(len(state) - 4))
+
+
 def _unscaled(scaled: Floats) -> Floats:
-    length = np.exp(scaled[0])
-    return np.asarray(scaled[1:] * np.array([length, length, length**2, length**2]))
+    return np.asarray(scaled[1:] * np.exp(np.multiply.outer(_powers(scaled[1:]), scaled[0])))
+
+
+def with_memory(model: Model, rtol: float, atol: list[float]) -> dict[str, Any]:
+    """A solver's tolerances. A memory may fall through many decades, as a variance does, so its own is relative."""
+    floors = [1e-18 * abs(memory.initial) or 1e-9 for memory in model.setup.rule.numbers]
+    return {"rtol": np.array([rtol] * len(atol) + [1e-5] * len(floors)), "atol": atol + floors}

@@ -46,8 +46,20 @@ def _makers() -> str:
     """All that shapes a kernel besides its own source."""
     files = [*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[2].glob("_sources/*.py")]
     engines = "".join(path.read_text(encoding="utf-8") for path in sorted(files))
+    variables = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
     return digest(
-        repr((__name__, engines, sys.version, numba.__version__, llvmlite.__version__, np.__version__, target()))
+        repr(
+            (
+                __name__,
+                engines,
+                variables,
+                sys.version,
+                numba.__version__,
+                llvmlite.__version__,
+                np.__version__,
+                target(),
+            )
+        )
     )
 
 

@@ -1,7 +1,8 @@
 """The `fused` engine on the CPU: inputs stay packed as bits, and a field is a masked sum.
 
 Q and the sum of the weights are measured by each update, not carried along. So the weights are the whole state,
-and no rounding builds up or depends on where a run was stopped.
+and no rounding builds up or depends on where a run was stopped. Under weight decay the student is a common scale
+times these weights, so an example with F = 0 still costs no pass over them.
 """
 
 import math
@@ -10,15 +11,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._core.validation import Floats, Integers
+from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch, Weights
-from pblab._engines.cpu.loops import Settings, inlined, is_sound, modulation, offer_geometry
+from pblab._engines.cpu.loops import (
+    SCALE,
+    Learner,
+    Settings,
+    apart,
+    array_at,
+    doubles_at,
+    eta_of,
+    inlined,
+    is_sound,
+    modulation,
+    offer_geometry,
+    record,
+    update_memory,
+)
 from pblab._engines.cpu.native import Native
-from pblab._engines.cpu.packed import Bits, draw, input_on, masked_lanes, masked_sum, page_for
+from pblab._engines.cpu.overlaps import order_parameters
+from pblab._engines.cpu.packed import Bits, Page, choose, draw, input_on, masked_lanes, masked_sum, page_for
+from pblab._engines.cpu.rows import training_errors
 from pblab._engines.cpu.sketch import label, sketch_of
-from pblab._engines.cpu.vectors import MAX_LANES, add_square, add_where, filled, lanes, load, store, total, widened
+from pblab._engines.cpu.vectors import MAX_LANES, add_product, add_where, filled, lanes, load, store, total
 from pblab._sources.stream import Stream
+
+_SMALLEST_SCALE = 2.0**-8  # below this it goes into the weights, whose Q must stay far from overflow
 
 
 @inlined
@@ -31,79 +50,90 @@ def _update(weights: Weights, bits: Bits, step: float, N: int, tail: Weights) ->
         i = k * lanes(weights)
         new = load(weights, i) + add_where(bits, k, down, across)
         store(weights, i, new)
-        squares, plain = add_square(squares, new), plain + new
+        squares, plain = add_product(squares, new, new), plain + new
     if full < N:
         new = load(weights, full) + add_where(bits, N // lanes(weights), down, across) * load(tail, 0)
         store(weights, full, new)
-        squares, plain = add_square(squares, new), plain + new
+        squares, plain = add_product(squares, new, new), plain + new
     return total(squares), total(plain)
 
 
-@inlined
-def _measure(student: Weights, teacher: Weights, bias: float) -> tuple[float, float, float, float]:
-    squares = overlaps = plain = rest = widened(filled(student, 0))
-    for i in range(0, student.size, lanes(student)):
-        weights = widened(load(student, i))
-        squares, plain = squares + weights * weights, plain + weights
-        overlaps = overlaps + weights * widened(load(teacher, i))
-    R = total(overlaps)
-    for i in range(0, student.size, lanes(student)):
-        across = widened(load(student, i)) - R * widened(load(teacher, i))
-        rest = rest + across * across
-    return total(squares), R, bias * total(plain), math.sqrt(total(rest))
+@apart
+def _learn(
+    settings: Settings,
+    learner: Learner,
+    teacher: Weights,
+    page: Page,
+    labels: Floats,
+    tail: Weights,
+    first: int,
+    begin: int,
+    count: int,
+) -> None:
+    """From the examples on the page, of which the first is example `begin`."""
+    N, student, values = settings.N, array_at(learner.student, teacher, teacher.size), doubles_at(learner.values)
+    Q, student_sum, scale, decay = learner.Q, learner.sum, values[SCALE], learner.decay
+    length, moved, ahead, next_part = math.sqrt(Q), True, False, 0.0
+    for index in range(count):
+        bits, T, example = input_on(page, index), labels[index], begin + index
+        # A student that has just stood still is likely to again, so the next field is taken along.
+        if moved:
+            part, ahead = masked_sum(student, bits), False
+            if learner.reads_geometry:
+                offer_geometry(learner, *order_parameters(student, teacher, settings.bias))
+        elif ahead:
+            part, ahead = next_part, False
+        else:
+            sums, next_sums = masked_lanes(student, page, index, 0, student.size // lanes(student))
+            part, next_part, ahead = total(sums), total(next_sums), True
+        F = modulation(settings, learner, scale * length, scale * (2 * part - student_sum), T, example)
+        eta, moved = eta_of(learner, example - first), F != 0
+        update_memory(settings, learner, T, F, eta, example)
+        if decay:
+            scale *= 1 - eta * decay
+            if scale < _SMALLEST_SCALE:
+                for i in range(N):
+                    student[i] *= scale
+                scale, moved = 1.0, True
+        if moved:
+            Q, student_sum = _update(student, bits, eta / (N * scale) * T * F, N, tail)
+            length = math.sqrt(Q)
+        if (moved or decay) and not is_sound(settings, Q * scale * scale):
+            learner.failed_at = example + 1
+            break
+    learner.Q, learner.sum, values[SCALE] = Q, student_sum, scale
 
 
 def _loop(
-    settings: Settings,
-    stream: Stream,
-    first: int,
-    stops: Integers,
-    etas: Floats,
-    runs: Integers,
-    all_values: Floats,
-    failed_at: Integers,
-    records: Floats,
-    teachers: Weights,
-    students: Weights,
+    settings: Settings, stream: Stream, first: int, stops: Integers, runs: Integers, table: Any, teachers: Weights
 ) -> None:
-    N, page, vectors = settings.N, page_for(settings.N), students.shape[1] // lanes(students)
-    labels, tail = np.empty(page.examples + 1), np.zeros(MAX_LANES, students.dtype)
+    N, page, width = settings.N, page_for(settings.N), teachers.shape[1]
+    labels, tail = np.empty(page.examples + 1), np.zeros(MAX_LANES, teachers.dtype)
     for lane in range(N % lanes(tail)):
         tail[lane] = 1
     for row in range(runs.size):
-        teacher, student, values, run = teachers[row], students[row], all_values[row].copy(), runs[row]
+        teacher, run, example, learners = teachers[row], runs[row], first, table[row]
         sketch = sketch_of(teacher, _update(teacher, input_on(page, 0), 0.0, N, tail)[1], settings.tie)
-        Q, student_sum = _update(student, input_on(page, 0), 0.0, N, tail)
-        example, J, moved = first, math.sqrt(Q), True
-        index = count = 0  # the example's place on the page, and how many it holds
-        next_part, ahead = student_sum, False
+        for learner in learners:
+            learner.Q, learner.sum = _update(array_at(learner.student, teacher, width), input_on(page, 0), 0.0, N, tail)
         for stop in range(stops.size):
-            while example < stops[stop] and failed_at[row] == ALIVE:
-                if index == count:
-                    index, count, ahead = 0, min(page.examples, stops[-1] - example), False
-                    draw(stream, run, example, count, page)
-                    label(stream, run, example, count, page, sketch, labels)
-                bits, T = input_on(page, index), labels[index]
-                # A student that has just stood still is likely to again, so the next field is taken along.
-                if moved:
-                    part, ahead = masked_sum(student, bits), False
-                    if settings.reads_geometry:
-                        offer_geometry(settings, values, *_measure(student, teacher, settings.bias))
-                elif ahead:
-                    part, ahead = next_part, False
-                else:
-                    sums, next_sums = masked_lanes(student, page, index, 0, vectors)
-                    part, next_part, ahead = total(sums), total(next_sums), True
-                F = modulation(settings, values, J, 2 * part - student_sum, T, example)
-                moved = F != 0
-                if moved:
-                    Q, student_sum = _update(student, bits, etas[example - first] / N * T * F, N, tail)
-                    J = math.sqrt(Q)
-                    if not is_sound(settings, Q):
-                        failed_at[row] = example + 1
-                example, index = example + 1, index + 1
-            record = records[row, stop]
-            record[0], record[1], record[2], record[3] = _measure(student, teacher, settings.bias)
+            while example < stops[stop]:
+                count = min(page.examples, stops[stop] - example)
+                choose(stream, run, example, count, page)
+                draw(stream, run, count, page)
+                label(stream, run, count, page, sketch, labels)
+                for learner in learners:
+                    if learner.failed_at == ALIVE:
+                        _learn(settings, learner, teacher, page, labels, tail, first, example, count)
+                example += count
+            for learner in learners:
+                student, scale = array_at(learner.student, teacher, width), doubles_at(learner.values)[SCALE]
+                Q, R, S, across = order_parameters(student, teacher, settings.bias)
+                record(learner, stop, Q * scale * scale, R * scale, S * scale, across * scale)
+                if learner.snapshots:
+                    snapshot = array_at(learner.snapshots, teacher, stops.size * width)
+                    for i in range(N):
+                        snapshot[stop * width + i] = student[i]
 
 
 class Fused(Native):
@@ -111,10 +141,19 @@ class Fused(Native):
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        teachers, students = batch.weights(MAX_LANES)
-        self.use(_loop, teachers, students)
-        N = batch.setup.problem.N
-        self._state = {"student": students[:, :N], "teacher": teachers[:, :N], "failed_at": self.failed_at}
+        self._teachers, students = batch.weights(MAX_LANES)
+        self.use(_loop, students, self._teachers)
+        self.arrays |= {"student": students[:, : self.settings.N], "teacher": self._teachers[:, : self.settings.N]}
 
-    def state(self) -> dict[str, NDArray[Any]]:
-        return self._state
+    def state(self) -> Arrays:
+        if not self.batch.setup.weight_decay:
+            return self.arrays
+        unscaled, scale = self.arrays["student"], self.values[:, SCALE, None]
+        return self.arrays | {
+            "student": (scale * unscaled).astype(unscaled.dtype),
+            "unscaled": unscaled,
+            "scale": scale,
+        }
+
+    def errors(self, vectors: NDArray[Any]) -> Floats:
+        return training_errors(self, self._teachers, vectors)

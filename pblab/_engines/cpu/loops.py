@@ -1,60 +1,136 @@
-"""What the two Numba loops share."""
+"""What the Numba loops share.
+
+A loop draws a run's examples once, and lets several learners learn from them. It gets a table [runs, learners] of
+LEARNER records, which hold the addresses of each learner's own arrays and compiled methods.
+"""
 
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
+from numba.np.arrayobj import populate_array
 
-from pblab._core.validation import Floats
-from pblab._sources import stream
+from pblab._compiler.for_numba import SLOTS
+from pblab._sources import drift, normals, stream
+from pblab._sources.drift import Drift
 
 # Inlined, without reference counts, and with IEEE's results in place of exceptions.
 inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
+apart = register_jitable(_nrt=False, error_model="numpy")
 
-for _function in (stream.five_rounds, stream.philox, stream.words, stream.flipped):
+for _function in (stream.five_rounds, stream.philox, stream.words, stream.flipped, normals.normal_pair):
     inlined(_function)
+for _function in (stream.permuted, stream.example_at, drift.drift_step):
+    apart(_function)
+overload(stream.any_of)(lambda flags: lambda flags: flags)
 
+METHODS = ("forward", "update_memory", "update_weights", "measured_weights")  # 0 for one that the rule lacks
+_ARRAYS = ("student", "values", "vectors", "etas", "records", "snapshots")
+_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta")
+LEARNER = np.dtype(
+    [(name, np.int64) for name in (*METHODS, *_ARRAYS, *_INTEGERS)]
+    + [(name, np.float64) for name in ("decay", "Q", "sum")],  # decay is γ/N. Q and sum are a loop's own notes
+    align=True,
+)
+Learner = Any
 
-@intrinsic
-def _call(typing: Any, address: Any, values: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(values)(context, builder, args[1]).data
-        function = builder.inttoptr(args[0], ir.FunctionType(ir.DoubleType(), [data.type]).as_pointer())
-        return builder.call(function, [data])
-
-    return types.float64(types.int64, values), code
+_J, _U, _T, _TIME, _OMEGA, _THETA, _LAMBDA1 = map(SLOTS.index, ("J", "u", "T", "t", "omega", "theta", "lambda1"))
+_F, _ETA, _STEP, _SEEN, _NUMBERS = *map(SLOTS.index, ("F", "eta", "step", "seen")), len(SLOTS)
+LAMBDA2, SHRINK, SCALE = map(SLOTS.index, ("lambda2", "shrink", "scale"))
 
 
 class Settings(NamedTuple):
-    """The scalars of a loop. They are arguments, so a change in them compiles nothing."""
+    """The scalars that all learners share. They are arguments, so a change in them compiles nothing."""
 
     N: int
     bias: float
-    rule: int  # the address of the compiled rule
-    reads_geometry: bool  # whether it reads ω, θ or λ₁
-    reads_theta: bool
+    sigma: float
+    gaussian: bool
+    drift: Drift
     smallest_Q: float
     largest_Q: float
     tie: float
 
 
+@intrinsic
+def array_at(typing: Any, address: Any, like: Any, size: Any) -> Any:
+    """Someone else's memory, as a flat array of the same dtype as `like`."""
+    kind = types.Array(like.dtype, 1, "C")
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, itemsize = context.make_array(kind)(context, builder), ir.IntType(64)(like.dtype.bitwidth // 8)
+        populate_array(array, builder.inttoptr(args[0], array.data.type), [args[2]], [itemsize], itemsize, None)
+        return array._getvalue()
+
+    return kind(types.int64, like, types.int64), code
+
+
+@intrinsic
+def doubles_at(typing: Any, address: Any) -> Any:
+    kind = types.CPointer(types.float64)
+    return kind(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], context.get_value_type(kind))
+
+
+@intrinsic
+def call(typing: Any, address: Any, arguments: Any) -> Any:
+    """A compiled method, on a tuple of addresses and counts."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        given = [builder.extract_value(args[1], k) for k in range(len(arguments))]
+        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in given])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), given)
+
+    return types.float64(types.int64, arguments), code
+
+
 @inlined
-def modulation(settings: Settings, values: Floats, J: float, u: float, T: float, example: int) -> float:
-    """F. The order of `values` is that of INPUTS."""
-    values[0], values[1], values[2], values[3] = J, u, T, example / settings.N
-    F: float = _call(settings.rule, values)
+def modulation(settings: Settings, learner: Learner, J: float, u: float, T: float, example: int) -> float:
+    """F."""
+    values = doubles_at(learner.values)
+    values[_J], values[_U], values[_T], values[_TIME] = J, u, T, example / settings.N
+    F: float = call(learner.forward, (values,))
     return F
 
 
 @inlined
-def offer_geometry(settings: Settings, values: Floats, Q: float, R: float, S: float, across: float) -> None:
+def eta_of(learner: Learner, place: int) -> float:
+    """For the example at this place in the slice."""
+    eta: float = doubles_at(learner.etas)[place * learner.eta_stride]
+    return eta
+
+
+@inlined
+def offer_example(settings: Settings, learner: Learner, T: float, F: float, eta: float, example: int) -> None:
+    """Makes the rest of the example known to `update_weights` and `update_memory`."""
+    values = doubles_at(learner.values)
+    values[_F], values[_ETA], values[_STEP], values[_SEEN] = F, eta, eta / settings.N * T * F, example
+
+
+@inlined
+def update_memory(settings: Settings, learner: Learner, T: float, F: float, eta: float, example: int) -> None:
+    if learner.update_memory:
+        offer_example(settings, learner, T, F, eta, example)
+        call(learner.update_memory, (doubles_at(learner.values),))
+
+
+@inlined
+def offer_geometry(learner: Learner, Q: float, R: float, S: float, across: float) -> None:
     """Makes ω, θ and λ₁ known to the rule."""
-    length = math.sqrt(Q) if Q != 0 else math.inf
-    values[4], values[6] = min(max(R / length, -1.0), 1.0), S / length
-    if settings.reads_theta:
-        values[5] = math.atan2(across, R) if Q != 0 else math.pi / 2
+    values, length = doubles_at(learner.values), math.sqrt(Q) if Q != 0 else math.inf
+    values[_OMEGA], values[_LAMBDA1] = min(max(R / length, -1.0), 1.0), S / length
+    if learner.reads_theta:
+        values[_THETA] = math.atan2(across, R) if Q != 0 else math.pi / 2
+
+
+@inlined
+def record(learner: Learner, stop: int, Q: float, R: float, S: float, across: float) -> None:
+    row = doubles_at(learner.records + 8 * stop * (4 + learner.numbers))
+    row[0], row[1], row[2], row[3] = Q, R, S, across
+    for k in range(learner.numbers):
+        row[4 + k] = doubles_at(learner.values)[_NUMBERS + k]
 
 
 @inlined

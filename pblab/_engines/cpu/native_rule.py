@@ -1,10 +1,13 @@
-"""A rule as a native function.
+"""A rule's methods as native functions.
 
-A loop calls it through its address. So a new rule compiles only itself, and what is checked against the module is the
-very code that runs.
+A loop calls them through their addresses. So a new rule compiles only itself, and what is checked against the module
+is the very code that runs.
 """
 
 import ctypes
+import functools
+import math
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -13,42 +16,80 @@ import numpy as np
 import torch
 from numba import types
 
-from pblab._compiler.program import Program
-from pblab._engines.base import program_of, require_same
+from pblab._compiler.for_numba import SLOTS, sources
+from pblab._core.validation import Floats
+from pblab._engines.base import Unavailable, program_of, require_same
 from pblab._engines.cpu.cache import cached, digest
+from pblab._engines.cpu.vectors import accumulate, prefer_wide_vectors
 from pblab._rule import probes
-from pblab._rule.contract import ValidatedRule
-from pblab._rule.rule import INPUTS
+from pblab._rule.contract import outputs, probes_for
+from pblab._rule.validated import ValidatedRule
+
+_checked: weakref.WeakKeyDictionary[ValidatedRule, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-def rule_source(program: Program, dtype: torch.dtype) -> str:
-    """The rule as Python for Numba. A loop fills `values` with the inputs, and the constants follow them."""
-    names = [*INPUTS, *(f"c{k}" for k in range(len(program.constants)))]
-    read = {program.result, *(operand for step in program.steps for operand in step.operands)}
-    loads = [f"{name} = real(values[{place}])" for place, name in enumerate(names) if name in read]
-    body = "\n    ".join([*loads, *program.lines("numba"), f"return {program.result}"])
-    real = str(dtype).replace("torch", "np")
-    return f"import math\n\nimport numpy as np\n\nreal = {real}\n\n\ndef rule(values):\n    {body}\n"
+def rule_sources(rule: ValidatedRule) -> dict[str, str]:
+    program_of(rule)
+    return sources(rule.programs, *([memory.symbol for memory in kind] for kind in (rule.numbers, rule.vectors)))
 
 
-def native_rule(rule: ValidatedRule) -> Any:
-    """The compiled rule, once it has given the module's values on the probes."""
-    program = program_of(rule)
-    source = rule_source(program, rule.dtype)
+def first_values(rule: ValidatedRule) -> Floats:
+    """A run's `values` before its first example."""
+    constants = (value for program in rule.programs.values() for value in program.constants)
+    slots = (float(name in ("shrink", "scale")) for name in SLOTS)
+    return np.array([*slots, *(memory.initial for memory in rule.numbers), *constants])
 
-    def build(folder: Path | None) -> Any:
-        file = folder / "rule.py" if folder else Path("<rule>")
-        if folder and not file.exists():
-            file.write_text(source)
-        namespace: dict[str, Any] = {"__name__": __name__}
-        exec(compile(source, str(file), "exec"), namespace)
-        namespace["rule"].__qualname__ = f"rule_{digest(source)}"  # its symbol must differ from every other rule's
-        signature = types.float64(types.CPointer(types.float64))
-        return numba.cfunc(signature, cache=bool(folder), error_model="numpy")(namespace["rule"])
 
-    function = cached(source, build)
-    inputs = probes.all_inputs()
-    rows = np.column_stack([*(inputs[name] for name in INPUTS), np.tile(program.constants, (inputs["J"].size, 1))])
-    pointer = ctypes.POINTER(ctypes.c_double)
-    require_same(rule, inputs, np.array([function.ctypes(row.ctypes.data_as(pointer)) for row in rows]))
-    return function
+def native_rule(rule: ValidatedRule) -> dict[str, Any]:
+    """Each compiled method, once it has given the module's values on the probes."""
+    if numba.config.DISABLE_JIT:
+        raise Unavailable("the variable NUMBA_DISABLE_JIT switches the compiler off")
+    if rule not in _checked:
+        real = "float32" if rule.dtype == torch.float32 else "float64"
+        functions = {}
+        for method, source in rule_sources(rule).items():
+            functions[method] = cached(real + source, functools.partial(_compile, method, source, real))
+            inputs = probes_for(rule, method)
+            if method == "forward":
+                inputs = probes.with_memory(probes.all_inputs(), rule.numbers)
+            found = native_outputs(rule, method, functions[method], inputs)
+            for name, expected in outputs(rule, method, inputs).items():
+                require_same(rule, found[name], expected)
+        _checked[rule] = functions
+    return _checked[rule]
+
+
+def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
+    file, over_weights = folder / "rule.py" if folder else Path("<rule>"), method.endswith("weights")
+    source = source.replace(":\n", ":\n    prefer_wide_vectors()\n", over_weights)
+    if folder and not file.exists():
+        file.write_text(source)
+    namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np, "real": getattr(np, real)}
+    namespace |= {"accumulate": accumulate, "prefer_wide_vectors": prefer_wide_vectors}
+    exec(compile(source, str(file), "exec"), namespace)
+    function = namespace["rule" if method == "forward" else method]
+    function.__qualname__ = f"rule_{digest(real + source)}"  # its symbol must differ from every other rule's
+    vectors = (*[types.CPointer(getattr(types, real))] * 3, types.int64, types.int64) if over_weights else ()
+    signature = types.float64(types.CPointer(types.float64), *vectors)
+    return numba.cfunc(signature, cache=bool(folder), error_model="numpy")(function)
+
+
+def native_outputs(rule: ValidatedRule, method: str, function: Any, inputs: dict[str, Floats]) -> dict[str, Floats]:
+    """What `contract.outputs` gives, and the memory that was not assigned."""
+    names, shape = (*SLOTS, *(memory.symbol for memory in rule.numbers)), inputs["J"].shape
+    values = np.tile(first_values(rule), (shape[0], 1))
+    for name in inputs.keys() & names:
+        values[:, names.index(name)] = inputs[name].ravel()
+    found = {name: values[:, place].reshape(shape) for place, name in enumerate(names)}
+    if not method.endswith("weights"):
+        return found | {"F": np.array([function.ctypes(pointer_of(row)) for row in values])}
+    symbols, N = ("student", "xi", *(memory.symbol for memory in rule.vectors)), inputs["xi"].shape[1]
+    vectors = np.stack([inputs[name] for name in symbols], 1).astype(str(rule.dtype).removeprefix("torch."))
+    for row, own in zip(values, vectors, strict=True):
+        function.ctypes(*map(pointer_of, (row, own[0], own[1], own[2:])), N, N)
+    found |= dict(zip(symbols, vectors.swapaxes(0, 1), strict=True))
+    return found if method == "update_weights" else {"student": found["xi"]}
+
+
+def pointer_of(array: Any) -> Any:
+    return array.ctypes.data_as(ctypes.POINTER(np.ctypeslib.as_ctypes_type(array.dtype)))

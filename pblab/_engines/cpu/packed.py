@@ -8,15 +8,28 @@ from numpy.typing import NDArray
 
 from pblab._core.validation import Integers
 from pblab._engines.batch import Weights
-from pblab._engines.cpu.loops import inlined
-from pblab._engines.cpu.vectors import add_where, any_set, filled, lanes, load, pointer_to, store_pairs, total
-from pblab._sources.stream import BLOCK_BITS, Stream, words
+from pblab._engines.cpu.loops import apart, array_at, inlined
+from pblab._engines.cpu.vectors import (
+    MAX_LANES,
+    add_where,
+    any_set,
+    filled,
+    gather,
+    lanes,
+    load,
+    pointer_to,
+    scatter,
+    store,
+    store_pairs,
+    total,
+)
+from pblab._sources.stream import BLOCK_BITS, Stream, example_at, words
 
 Bits = Any  # a pointer to one input
 
 _BLOCK_BYTES = BLOCK_BITS // 8
 _BLOCKS = 256  # 4 KiB, which stay in the nearest cache
-_SURE_DIGITS = 7  # fewer almost never decide a whole vector of entries
+_SURE_DIGITS = 8  # these decide three blocks in five
 
 
 class Page(NamedTuple):
@@ -25,8 +38,11 @@ class Page(NamedTuple):
     bits: NDArray[np.uint8]
     example_of: Integers
     place_of: Integers
+    chosen: Integers  # the example of each input
     examples: int
     blocks: int  # in one input
+    undecided: Integers  # two words for each block
+    stragglers: Integers  # the blocks that need further digits, and room for one vector of them
 
 
 @register_jitable
@@ -37,27 +53,73 @@ def page_for(N: int) -> Page:
     for block in range(size):
         example_of[block], place_of[block] = divmod(block, blocks)
     # Inputs are read in pairs, so a spare one follows the last.
-    return Page(np.zeros((size + blocks) * _BLOCK_BYTES, np.uint8), example_of, place_of, size // blocks, blocks)
+    bits, chosen = np.zeros((size + blocks) * _BLOCK_BYTES, np.uint8), np.zeros(size // blocks + 1, np.int64)
+    undecided, stragglers = np.zeros(2 * size, np.int64), np.zeros(size + MAX_LANES, np.int64)
+    return Page(bits, example_of, place_of, chosen, size // blocks, blocks, undecided, stragglers)
 
 
 @inlined
-def draw(stream: Stream, run: int, first: int, count: int, page: Page) -> None:
-    """Compares uniform numbers with the threshold from the leading digit down, until every entry is decided."""
-    for block in range(0, count * page.blocks, lanes(page.place_of)):
-        examples, places = first + load(page.example_of, block), load(page.place_of, block)
-        low = high = zero = places & 0
-        open_low = open_high = zero | -1
-        for digit in range(stream.digits):
-            if digit > _SURE_DIGITS and not any_set(open_low | open_high):
+def choose(stream: Stream, run: int, first: int, count: int, page: Page) -> None:
+    """The examples for the steps from `first` on."""
+    for k in range(count):
+        page.chosen[k] = example_at(stream, run, first + k) if stream.size else first + k
+
+
+@inlined
+def _digit(stream: Stream, run: int, examples: Any, places: Any, digit: int, state: Any) -> Any:
+    """Decides the entries whose uniform number first differs from the threshold at this digit."""
+    low, high, open_low, open_high = state
+    w0, w1, w2, w3 = words(stream.inputs_key, (places & 0) + run, examples, places, digit)
+    ones_low, ones_high = w0 | w1 * 2**32, w2 | w3 * 2**32
+    if stream.threshold >> (stream.digits - 1 - digit) & 1:
+        low, high = low | open_low & (ones_low ^ -1), high | open_high & (ones_high ^ -1)
+        return low, high, open_low & ones_low, open_high & ones_high
+    return low, high, open_low & (ones_low ^ -1), open_high & (ones_high ^ -1)
+
+
+@apart
+def draw(stream: Stream, run: int, count: int, page: Page) -> None:
+    """The chosen inputs. Uniform numbers are compared with the threshold from the leading digit down."""
+    width, blocks, half = lanes(page.place_of), count * page.blocks, page.place_of.size
+    for block in range(0, blocks, width):
+        which, places = load(page.example_of, block), load(page.place_of, block)
+        examples = gather(page.chosen, which) if stream.size else page.chosen[0] + which
+        state = (places & 0, places & 0, places | -1, places | -1)
+        for digit in range(min(stream.digits, _SURE_DIGITS)):
+            state = _digit(stream, run, examples, places, digit, state)
+        store_pairs(page.bits, block * _BLOCK_BYTES, state[0], state[1])
+        if stream.digits > _SURE_DIGITS:
+            store(page.undecided, block, state[2])
+            store(page.undecided, half + block, state[3])
+    if stream.digits > _SURE_DIGITS:
+        _finish(stream, run, blocks, page)
+
+
+@inlined
+def _finish(stream: Stream, run: int, blocks: int, page: Page) -> None:
+    """Gathers the blocks that still have an undecided entry, so that further digits are drawn for those alone."""
+    width, half, count = lanes(page.place_of), page.place_of.size, 0
+    result, undecided = array_at(page.bits.ctypes.data, page.chosen, 2 * half), page.undecided
+    for block in range(blocks):
+        page.stragglers[np.uint64(count)] = block
+        count += (undecided[block] | undecided[np.uint64(half + block)]) != 0
+    for k in range(count, count + width):
+        page.stragglers[k] = page.stragglers[max(count - 1, 0)]
+    for first in range(0, count, width):
+        at = load(page.stragglers, first)
+        examples, places = gather(page.chosen, gather(page.example_of, at)), gather(page.place_of, at)
+        state = (
+            gather(result, at + at),
+            gather(result, at + at + 1),
+            gather(undecided, at),
+            gather(undecided, at + half),
+        )
+        for digit in range(_SURE_DIGITS, stream.digits):
+            state = _digit(stream, run, examples, places, digit, state)
+            if not any_set(state[2] | state[3]):
                 break
-            w0, w1, w2, w3 = words(stream.inputs_key, zero + run, examples, places, digit)
-            ones_low, ones_high = w0 | w1 * 2**32, w2 | w3 * 2**32
-            if stream.threshold >> (stream.digits - 1 - digit) & 1:
-                low, high = low | open_low & (ones_low ^ -1), high | open_high & (ones_high ^ -1)
-                open_low, open_high = open_low & ones_low, open_high & ones_high
-            else:
-                open_low, open_high = open_low & (ones_low ^ -1), open_high & (ones_high ^ -1)
-        store_pairs(page.bits, block * _BLOCK_BYTES, low, high)
+        scatter(result, at + at, state[0])
+        scatter(result, at + at + 1, state[1])
 
 
 @inlined

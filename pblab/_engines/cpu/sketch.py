@@ -48,7 +48,7 @@ def sketch_of(teacher: Weights, teacher_sum: float, tie: float) -> Sketch:
 
 
 @inlined
-def label(stream: Stream, run: int, first: int, count: int, page: Page, sketch: Sketch, labels: Floats) -> None:
+def label(stream: Stream, run: int, count: int, page: Page, sketch: Sketch, labels: Floats) -> None:
     """Fills `labels`, which has a spare place like the page, with ±1."""
     vectors = sketch.weights.size // lanes(sketch.weights)
     for k in range(0, count, 2):
@@ -62,5 +62,5 @@ def label(stream: Stream, run: int, first: int, count: int, page: Page, sketch: 
         if abs(labels[k]) <= sketch.doubt:
             positive = 2 * masked_sum(sketch.teacher, input_on(page, k)) - sketch.teacher_sum >= -sketch.tie
         if stream.flip_below:
-            positive ^= flipped(stream, run, first + k)
+            positive ^= flipped(stream, run, page.chosen[k])
         labels[k] = 2 * positive - 1

@@ -4,6 +4,7 @@ Vectors take the operators + − * & | ^ >>, with a scalar on either side.
 """
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -98,6 +99,13 @@ def filled(typing: Any, array: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lane_numbers(typing: Any, array: Any) -> Any:
+    """The vector 0, 1, 2, …"""
+    vector = _vector_of(array)
+    return vector(array), lambda context, *_: context.get_value_type(vector)(list(range(vector.count)))
+
+
+@intrinsic
 def pointer_to(typing: Any, array: Any, index: Any) -> Any:
     """In place of a slice, which a function without reference counts cannot return."""
 
@@ -157,11 +165,6 @@ def _multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
     name = f"llvm.fmuladd.v{addend.type.count}{addend.type.element.intrinsic_name}"
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(addend.type, [addend.type] * 3), name)
     return builder.call(function, [first, second, addend])
-
-
-@intrinsic
-def add_square(typing: Any, vector: Any, root: Any) -> Any:
-    return vector(vector, root), lambda context, builder, _, args: _multiply_add(builder, args[1], args[1], args[0])
 
 
 @intrinsic
@@ -233,3 +236,72 @@ def store_pairs(typing: Any, array: Any, index: Any, first: Any, second: Any) ->
         return context.get_dummy_value()
 
     return types.none(array, types.int64, first, second), code
+
+
+@intrinsic
+def add_product(typing: Any, vector: Any, first: Any, second: Any) -> Any:
+    return vector(vector, first, second), lambda _, builder, __, args: _multiply_add(builder, *args[1:], args[0])
+
+
+@intrinsic
+def accumulate(typing: Any, total: Any, term: Any) -> Any:
+    """A sum of scalars that the compiler may reorder, and so vectorise. Nothing else in its loop is reordered."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], context.cast(builder, args[1], term, total), flags=("reassoc",))
+
+    return total(total, term), code
+
+
+@intrinsic
+def prefer_wide_vectors(typing: Any) -> Any:
+    """Lets the compiler's own vectors in this function have 512 bits, where on Intel's processors it takes 256."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if HAS_MASK_REGISTERS:
+            set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite does not know its name
+        return context.get_dummy_value()
+
+    return types.none(), code
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _pointer(context, builder, array, args[0], args[1], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[_INT32] * 3])
+        for_reading_into_the_second_cache = [_INT32(0), _INT32(2), _INT32(1)]
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *for_reading_into_the_second_cache])
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), code
+
+
+def _cells(context: Any, builder: Any, array_type: Any, array: Any, places: Any) -> Iterator[tuple[Any, Any]]:
+    data = context.make_array(array_type)(context, builder, array).data
+    for lane in map(_INT32, range(places.type.count)):
+        yield lane, builder.gep(data, [builder.extract_element(places, lane)])
+
+
+@intrinsic
+def gather(typing: Any, array: Any, places: Any) -> Any:
+    """array[places], for vectors of integers."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = args[1]
+        for lane, cell in _cells(context, builder, array, *args):
+            vector = builder.insert_element(vector, builder.load(cell), lane)
+        return vector
+
+    return places(array, places), code
+
+
+@intrinsic
+def scatter(typing: Any, array: Any, places: Any, vector: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for lane, cell in _cells(context, builder, array, *args[:2]):
+            builder.store(builder.extract_element(args[2], lane), cell)
+        return context.get_dummy_value()
+
+    return types.none(array, places, vector), code

@@ -21,11 +21,15 @@ from pblab._engines.cpu.cache import digest
 from pblab._engines.cuda import gpu_kernel
 from pblab._engines.torch_engine import OnDevice, TorchEngine
 from pblab._rule import probes
-from pblab._rule.contract import ValidatedRule
 from pblab._rule.rule import GEOMETRY_INPUTS, INPUTS
+from pblab._rule.validated import ValidatedRule
 
-_TILE_BYTES = 32768  # of the student; with the teacher that is 64 registers for each of 256 threads
-_PLAIN_ARITHMETIC = {"enable_fp_fusion": False}  # a fused multiply-add would round a rule otherwise than torch
+# With these no register spills on sm_90, which a test reads from the assembler's report.
+_TILE_WEIGHTS, _WEIGHTS_PER_WARP = 2048, 128
+_PLAIN_ARITHMETIC = {
+    "enable_fp_fusion": False,
+    "enable_reflect_ftz": False,
+}  # or a rule would round otherwise than torch
 _TRIAL_EXAMPLES = 8
 _proven: set[Any] = set()
 
@@ -36,6 +40,7 @@ def rule_source(program: Program, dtype: torch.dtype) -> str:
     real = f"real: tl.constexpr = {str(dtype).replace('torch', 'tl')}"
     body = "\n    ".join([real, *casts, *loads, *program.lines("triton"), f"return {program.result}"])
     imports = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
+    imports += f"from {gpu_kernel.__name__} import divide, root\n"
     return f"{imports}\n\n@triton.jit\ndef rule({', '.join(INPUTS)}, constants):\n    {body}\n"
 
 
@@ -80,27 +85,27 @@ class FusedOnGPU(OnDevice):
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         rule, N, stream = batch.setup.rule, batch.setup.problem.N, batch.stream
-        program, itemsize = program_of(rule), rule.dtype.itemsize
-        tile = min(max(triton.next_power_of_2(N), 128), _TILE_BYTES // itemsize)
+        program = program_of(rule)
+        tile = min(max(triton.next_power_of_2(N), 128), _TILE_WEIGHTS)
         self.options = {
             "rule": jitted(rule_source(program, rule.dtype)),
             "WORDS": tile // 32,
             "ONE_TILE": tile >= N,
             "READS_GEOMETRY": program.reads(*GEOMETRY_INPUTS),
         }
-        self.launch = {"num_warps": max(1, tile * itemsize // 4096), **_PLAIN_ARITHMETIC}
+        self.launch = {"num_warps": max(1, tile // _WEIGHTS_PER_WARP), **_PLAIN_ARITHMETIC}
         keys = [low | high << 32 for low, high in (stream.inputs_key, stream.noise_key)]
         integers = np.array([N, *keys, stream.threshold, stream.digits, stream.flip_below], np.uint64).view(np.int64)
-        reals = np.array([self.problem.bias, *limits_of_Q(rule.dtype), self.tie])
+        reals = np.array([self.problem.bias, *limits_of_Q(rule.dtype), batch.tie])
         self._settings = (self.to_device(integers), self.to_device(reals), _constants(rule, self.device))
 
     def arguments(self, first: int, stops: Integers) -> tuple[Any, ...]:
-        etas = self.to_device(np.append(self.eta.for_examples(first, int(stops[-1]), self.problem.N), 0))
+        etas = self.to_device(np.append(self.setup.eta.for_examples(first, int(stops[-1]), self.problem.N), 0))
         records = torch.empty((len(self.runs), len(stops), 4), dtype=torch.float64, device=self.device)
         rows = (self.student, self.teacher, self.runs, self.lambda2, self.failed_at)
         return (*rows, *self._settings, etas, self.to_device(stops), records, first, len(stops))
 
-    def advance(self, first: int, stops: Integers) -> Floats:
+    def advance(self, first: int, stops: Integers, recorded: int | None = None) -> Floats:
         arguments = self.arguments(first, stops)
         with _current(self.device):
             gpu_kernel.advance[(len(self.runs),)](*arguments, **self.options, **self.launch)
@@ -114,7 +119,8 @@ def proven(batch: Batch) -> FusedOnGPU:
     try:
         engine = FusedOnGPU(batch)
         if (key := (batch.device, rule.program, *engine.options.values())) not in _proven:
-            require_same(rule, probes.all_inputs(), rule_values(rule, probes.all_inputs(), batch.device))
+            inputs = probes.all_inputs()
+            require_same(rule, rule_values(rule, inputs, batch.device), rule.on_arrays(inputs))
             _run_beside_torch(batch)
             _proven.add(key)
     except (Unavailable, torch.OutOfMemoryError):
@@ -129,7 +135,7 @@ def proven(batch: Batch) -> FusedOnGPU:
 def _run_beside_torch(batch: Batch) -> None:
     # From Q = 0 rounding decides ties, and two sound engines part ways.
     setup = batch.setup if batch.setup.start.Q else dataclasses.replace(batch.setup, start=Start())
-    trial = dataclasses.replace(batch, setup=setup, runs=batch.runs[:2], blank=False)
+    trial = dataclasses.replace(batch, setup=setup, blank=False).part(slice(2))
     results = []
     for engine in (FusedOnGPU(trial), TorchEngine(trial)):
         records = engine.advance(0, np.array([_TRIAL_EXAMPLES]))

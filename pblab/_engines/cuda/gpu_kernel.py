@@ -12,6 +12,18 @@ from triton.language.extra import libdevice
 
 
 @triton.jit
+def divide(x: tensor, y: tensor) -> tensor:
+    """Correctly rounded. In float32, Triton's own `/` is not, and u/|u| would not be ±1."""
+    return tl.div_rn(x, y) if x.dtype == tl.float32 else x / y
+
+
+@triton.jit
+def root(x: tensor) -> tensor:
+    """Correctly rounded."""
+    return tl.sqrt_rn(x) if x.dtype == tl.float32 else tl.sqrt(x)
+
+
+@triton.jit
 def _philox(key: tensor, run: tensor, example: tensor, block: tensor, digit: tensor) -> tuple[tensor, ...]:
     """`stream.words`."""
     zero = block * 0
@@ -61,7 +73,7 @@ def _measure(
         at = _places(tile, WORDS)
         across = tl.load(student + at, at < N, 0).to(tl.float64) - R * tl.load(teacher + at, at < N, 0).to(tl.float64)
         rest += tl.sum(across * across)
-    return Q, R, plain, libdevice.sqrt(rest)
+    return Q, R, plain, root(rest)
 
 
 @triton.jit
@@ -110,7 +122,7 @@ def advance(
         while (example < last) & (failure < 0):
             if READS_GEOMETRY:
                 wide_Q, R, plain, across = _measure(head, teacher_head, student, teacher, N, tiles, WORDS)
-                length = tl.where(wide_Q == 0, 1, libdevice.sqrt(wide_Q))
+                length = tl.where(wide_Q == 0, 1, root(wide_Q))
                 omega, lambda1 = tl.minimum(tl.maximum(R / length, -1), 1), bias * plain / length
                 theta = libdevice.atan2(tl.where(wide_Q == 0, 1, across), R)
             bits = _bits(inputs_key, threshold, digits, run, example, 0, WORDS)
@@ -124,7 +136,7 @@ def advance(
                 drawn, _w1, _w2, _w3 = _philox(noise_key, run, example, zero, zero)
                 T = tl.where(drawn.to(tl.int64) < flip_below, -T, T)
             t = example.to(tl.float64) / N.to(tl.float64)
-            F = rule(libdevice.sqrt(Q), u, T, t, omega, theta, lambda1, lambda2, constants)
+            F = rule(root(Q), u, T, t, omega, theta, lambda1, lambda2, constants)
             if F != 0:
                 step = (tl.load(etas + (example - first)) / N.to(tl.float64) * T * F).to(u.dtype)
                 head = tl.where(head_at < N, head + tl.where(bits, step, -step), 0)

@@ -1,0 +1,65 @@
+"""A rule's programs as Python for Numba, one function for each method.
+
+Each takes `values`, which holds the SLOTS, then the memory of one number, then the constants of every program.
+`update_weights` works in place. `measured_weights` has no input, and writes its result there.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from pblab._compiler.program import Program
+
+SLOTS = ("J", "u", "T", "t", "omega", "theta", "lambda1", "lambda2", "F", "eta", "step", "seen", "N", "shrink", "scale")
+
+
+def sources(programs: Mapping[str, Program], numbers: Sequence[str], vectors: Sequence[str]) -> dict[str, str]:
+    """`numbers` and `vectors` are the symbols of the memory."""
+    found, first = {}, len(SLOTS) + len(numbers)
+    for method, program in programs.items():
+        places = {name: place for place, name in enumerate((*SLOTS, *numbers))}
+        places |= {f"c{k}": first + k for k in range(len(program.constants))}
+        first += len(program.constants)
+        lines = [f"{name} = real(values[{place}])" for name, place in places.items() if program.reads(name)]
+        stores = [f"values[{places[name]}] = {value}" for name, value in program.assignments if name in places]
+        if method.endswith("weights"):
+            head = f"{method}(values, weights, inputs, memory, count, width)"
+            lines += [*_passes(program, vectors, method == "update_weights"), *stores, "return squares"]
+        else:
+            head = "rule(values)" if method == "forward" else f"{method}(values)"
+            lines += [*program.lines("numba"), *stores, f"return {program.result}"]
+        found[method] = "\n    ".join([f"def {head}:", *lines]) + "\n"
+    return found
+
+
+def _passes(program: Program, vectors: Sequence[str], updates: bool) -> Iterator[str]:
+    """A sum ends a pass over the weights. Each pass computes anew what it needs, and only the last one stores."""
+    cells = {symbol: f"memory[{k} * width + i]" for k, symbol in enumerate(vectors)}
+    loads = {"student": "weights[i] * shrink" if updates else "weights[i]", "xi": "inputs[i]", **cells}
+    is_vector, level = set(loads), dict[str, int]()  # a value's level is the number of passes before it is known
+    for step in program.steps:
+        level[step.target] = max(level.get(name, 0) for name in step.operands) + (step.operator == "sum")
+        if step.operator != "sum" and not is_vector.isdisjoint(step.operands):
+            is_vector.add(step.target)
+
+    def loop(wanted: set[str], statements: list[str]) -> Iterator[str]:
+        for step in reversed(program.steps):
+            if step.target in wanted & is_vector:
+                wanted |= set(step.operands)
+        reads = [f"{name} = {text}" for name, text in loads.items() if name in wanted]
+        steps = [step.line("numba") for step in program.steps if step.target in wanted & is_vector]
+        yield "for i in range(count):"
+        yield from (f"    {line}" for line in (*reads, *steps, *statements))
+
+    yield f"shrink = real(values[{SLOTS.index('shrink')}])"
+    for now in range(max(level.values(), default=0) + 1):
+        ready = [step for step in program.steps if level[step.target] == now and step.target not in is_vector]
+        if sums := {step.target: step.operands[0] for step in ready if step.operator == "sum"}:
+            yield from (f"{total} = real(0)" for total in sums)
+            yield from loop(set(sums.values()), [f"{total} = accumulate({total}, {x})" for total, x in sums.items()])
+        yield from (step.line("numba") for step in ready if step.operator != "sum")
+    result = program.result
+    stores = {"weights[i]" if updates else "inputs[i]": result} | {
+        cells[name]: value for name, value in program.assignments if name in cells
+    }
+    statements = [f"{cell} = {value}" for cell, value in stores.items()]
+    yield "squares = real(0)"
+    yield from loop(set(stores.values()), [*statements, f"squares = accumulate(squares, {result} * {result})"])

@@ -1,0 +1,125 @@
+"""Calling a rule's four methods on tensors, with the memory of the runs in place."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pblab._compiler.calling import OneDtype
+from pblab._core.validation import Floats, real
+from pblab._rule.rule import Example, Remedy, Rule, definers, layers, qualified, running_memory
+
+Values = Mapping[str, Tensor]
+EXAMPLE_INPUTS = Example._fields[:-1]  # all but xi
+
+
+class Memory(NamedTuple):
+    key: str  # its name in a result
+    symbol: str  # its name among the inputs, and in a program
+    path: str  # of its module in the rule
+    name: str
+    per_weight: bool
+    initial: float
+
+
+def memory_of(rule: Rule) -> tuple[Memory, ...]:
+    paths, found = {id(module): path for path, module in rule.named_modules()}, []
+    for layer in layers(rule):
+        wrapped = set(layer.rule.modules()) if isinstance(layer, Remedy) else set()
+        owners = [
+            (path, part) for path, part in layer.named_modules() if isinstance(part, Rule) and part not in wrapped
+        ]
+        found.append({f"{path}.{name}".lstrip("."): (part, name) for path, part in owners for name in part._memory})
+    entries = {key: found[place][own] for key, (place, own) in qualified(rule, found).items()}
+    return tuple(
+        Memory(key, f"m{k}", paths[id(part)], name, name in part._per_weight, real(key, part._memory[name]))
+        for k, (key, (part, name)) in enumerate(entries.items())
+    )
+
+
+class CallableRule:
+    """Every method takes its inputs and the memory by name, and changes neither them nor the rule.
+
+    Attributes:
+        inputs: The names of the inputs that `forward` takes.
+        numbers, vectors: The memory that is one number for each run, and for each weight.
+        methods: Which of `update_weights`, `update_memory` and `measured_weights` it defines.
+    """
+
+    def __init__(self, rule: Rule, dtype: torch.dtype, positional: tuple[str, ...], keywords: tuple[str, ...]) -> None:
+        self.rule, self.dtype, self._positional, self._keywords = rule, dtype, positional, keywords
+        self.inputs, self.memory = positional + keywords, memory_of(rule)
+        self.numbers = tuple(memory for memory in self.memory if not memory.per_weight)
+        self.vectors = tuple(memory for memory in self.memory if memory.per_weight)
+        optional = ("update_weights", "update_memory", "measured_weights")
+        self.methods = tuple(method for method in optional if definers(rule, method))
+
+    def __call__(self, values: Values) -> Tensor:
+        """F, with the inputs' shape, dtype and device."""
+        like = values[self.inputs[0]]
+        return _shaped(self.invoke("forward", values, self._mode(like))[0], like)
+
+    def apply(self, method: str, values: Values) -> dict[str, Tensor]:
+        """What one of the other methods gives: the memory that it assigns, and any vector as "student"."""
+        result, assigned = self.invoke(method, values, self._mode(next(iter(values.values()))))
+        found = assigned if method == "update_memory" else {"student": result, **assigned}
+        return {name: _shaped(value, values[name]) for name, value in found.items()}
+
+    def on_arrays(self, values: Mapping[str, Floats]) -> Floats:
+        return self(self.tensors(values, "forward")).detach().double().numpy()
+
+    def apply_to_arrays(self, method: str, values: Mapping[str, Floats]) -> dict[str, Floats]:
+        found = self.apply(method, self.tensors(values, method))
+        return {name: value.detach().double().numpy() for name, value in found.items()}
+
+    def tensors(self, values: Mapping[str, Floats], method: str) -> dict[str, Tensor]:
+        return {name: torch.from_numpy(np.array(values[name])).to(self.dtype) for name in self.takes(method)}
+
+    def takes(self, method: str) -> tuple[str, ...]:
+        own = {
+            "forward": self.inputs,
+            "update_memory": EXAMPLE_INPUTS,
+            "update_weights": ("student", *Example._fields),
+            "measured_weights": ("student",),
+        }
+        return (*own[method], *(memory.symbol for memory in self._offered(method)))
+
+    def invoke(self, method: str, values: Values, mode: OneDtype) -> tuple[Any, dict[str, Any]]:
+        """The method's own result, and the memory that it assigned."""
+        if not self.memory:
+            with np.errstate(all="ignore"), mode:
+                return self._call(method, values), {}
+        symbols = {(id(self.rule.get_submodule(m.path)), m.name): m.symbol for m in self._offered(method)}
+        with np.errstate(all="ignore"), mode:
+            given = {place: values[symbol].clone() for place, symbol in symbols.items()}  # it may write `+=`
+            token = running_memory.set(running := dict(given))
+            try:
+                result = self._call(method, values)
+            finally:
+                running_memory.reset(token)
+        return result, {symbols[at]: new for at, new in running.items() if new is not given[at] or new._version}
+
+    def _offered(self, method: str) -> tuple[Memory, ...]:
+        return self.memory if method.endswith("weights") else self.numbers
+
+    def _call(self, method: str, values: Values) -> Any:
+        if method == "forward":
+            return self.rule(*(values[name] for name in self._positional), **{k: values[k] for k in self._keywords})
+        if method == "measured_weights":
+            return self.rule.measured_weights(values["student"])
+        example: Any = Example._make(values.get(name) for name in Example._fields)
+        if method == "update_weights":
+            return self.rule.update_weights(values["student"], example)
+        return self.rule.update_memory(example)
+
+    def _mode(self, like: Tensor) -> OneDtype:
+        return OneDtype(self.dtype, None if like.is_cpu else like.device)
+
+
+def _shaped(result: Any, like: Tensor) -> Tensor:
+    if isinstance(result, int | float):
+        return torch.full_like(like, result)
+    tensor = (result if isinstance(result, Tensor) else torch.as_tensor(result)).to(like)
+    return tensor if tensor.shape == like.shape else tensor.expand_as(like)

@@ -1,0 +1,37 @@
+"""Curves as a table with a row for each run and time."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from pblab._core.curves import QUANTITIES, Curves, series
+from pblab._core.validation import Arrays
+
+
+def columns_of(curves: Curves) -> Arrays:
+    runs = range(*curves.meta["run_range"]) if "run_range" in curves.meta else range(len(curves.Q))
+    columns = {"run": np.array(runs)[:, None], "t": curves.t, "lambda2": curves.lambda2[:, None]}
+    columns |= {name: getattr(curves, name) for name in QUANTITIES}
+    columns |= {f"{name}_std": spread for name, spread in (curves._spread or {}).items()}
+    columns |= series(curves)
+    if curves.theory:
+        if not np.array_equal(curves.theory.t, curves.t):
+            raise ValueError("The theory of these curves is for other times. Solve it for curves.t.")
+        columns |= {f"{name}_theory": rows for name, rows in series(curves.theory).items()}
+    return {name: cells.ravel() for name, cells in zip(columns, np.broadcast_arrays(*columns.values()), strict=True)}
+
+
+def optional(module: str, purpose: str) -> Any:
+    """A module of the extra `data`."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0].replace("sklearn", "scikit-learn")
+        raise ImportError(
+            f'{purpose} needs {package}: pip install {package}, or pblab with the extra "data".'
+        ) from error
+
+
+def data_frame(table: Any) -> Any:
+    return optional("pandas", "to_pandas").DataFrame(table)

@@ -1,0 +1,8 @@
+"""Wrappers that change how any rule learns. They nest, and each has its file's name after a "+"."""
+
+from pblab.remedies.averaged import Averaged
+from pblab.remedies.centred import Centred
+from pblab.remedies.momentum import Momentum
+from pblab.remedies.normalised import Normalised
+
+__all__ = ["Averaged", "Centred", "Momentum", "Normalised"]
