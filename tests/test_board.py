@@ -47,6 +47,7 @@ def served(url, path, ready=bool, body=None, **query):
     raise TimeoutError(address)
 
 
+@pytest.mark.short
 @pytest.mark.parametrize("loader", ["pblab board", "fast"])
 def test_a_real_server_shows_everything(run, loader):
     folder, curves = run

@@ -12,6 +12,7 @@ from pblab import Problem, Start, simulate
 from pblab._views.report import with_error
 
 
+@pytest.mark.short
 def test_run_with_several_rules(cli):
     line = "run Perceptron margin --N 1e2 --bias -0.5 --lambda2 0.3 --t-max 3 --runs 8 --seed 18446744073709551615"
     status, out, err = cli(

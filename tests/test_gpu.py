@@ -105,7 +105,7 @@ def test_too_little_gpu_memory_and_no_float64(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**20, 2**30))
     monkeypatch.setattr(devices, "why_not", lambda dtype, device: None if dtype == torch.float32 else "no doubles")
-    with pytest.raises(ValueError, match="has no float64 .no doubles"):
+    with pytest.raises(ValueError, match=r"has no float64 \(no doubles"):
         job.Job.of("hebb", SMALL, 1, device="cuda")
     with pytest.raises(ValueError, match="On the GPU, 10,000 runs"):
         job.Job.of("hebb", SMALL, 1, device="cuda", dtype="float32", runs=10_000)

@@ -65,6 +65,7 @@ FIRST_EXAMPLES = {
 }
 
 
+@pytest.mark.short
 @pytest.mark.parametrize("seed", FIRST_EXAMPLES)
 def test_the_stream(seed):
     inputs, labels, numbers = FIRST_EXAMPLES[seed]
@@ -77,6 +78,7 @@ def test_the_stream(seed):
     np.testing.assert_allclose([start.teacher[0, 0], start.student[0, 0], reduced.Q[0, 0]], numbers, rtol=1e-9)
 
 
+@pytest.mark.short
 @pytest.mark.parametrize("engine", ["fused", "reduced"])
 def test_a_folder_of_format_1_loads_and_resumes(engine):
     shutil.copytree(ROOT / "tests/data/format1" / engine, "run")

@@ -30,6 +30,7 @@ def summary(folder="study"):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.short
 def test_the_command_from_grid_to_summary(cli):
     Path("=mine.py").write_text(PLUGIN)
     line = "sweep hebb =mine.py --N 200 --bias 0 -0.5 --lambda2 0.3 --set kappa=0.1 --t-max 10 --runs 16 --out study"

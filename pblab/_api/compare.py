@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -166,7 +166,7 @@ def _batch(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Batch:
     if isinstance(rate, str):
         raise ValueError(f"These curves used the schedule {rate}. Give it again: compare(curves, eta=...).")
     problem, start = (ran.problem, ran.start) if ran and meta["data"] else problem_and_start(meta)
-    given = {"student": ran.student, "teacher": ran.teacher} if ran and meta["student"] else {}
+    given: dict[str, Any] = {"student": ran.student, "teacher": ran.teacher} if ran and meta["student"] else {}
     judged = ran.rule if ran and rule is None else rule
     assert judged is not None
     setup = LearningSetup.of(judged, problem, rate, start, weight_decay=meta["weight_decay"], **given)

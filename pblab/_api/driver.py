@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import operator
 import os
 import threading
@@ -65,7 +66,11 @@ class Driver:
         self._beside = ThreadPoolExecutor(2 * self.workers.count if self.workers else 1)
         pool = ThreadPoolExecutor(threads)
         try:
-            with progress_bar(self.progress, total=total, unit=" examples") as self._bar:
+            with contextlib.ExitStack() as stack:
+                # Made at its first use, so that a refusal prints no bar.
+                self._bar = functools.cache(
+                    lambda: stack.enter_context(progress_bar(self.progress, total=total, unit=" examples"))
+                )
                 if len(bundles) == 1:
                     self._run_bundle(bundles[0])
                     return
@@ -135,7 +140,7 @@ class Driver:
             cell.checkpointer = Checkpointer(cell.job, cell.out, self.overwrite, self.theory, self.figures, stack)
             cell.result = cell.checkpointer.finished
         if not cell.result:
-            cell.simulation = Simulation(cell.job, self.workers and Remote(cell.job, self.workers))
+            cell.simulation = Simulation(cell.job, Remote(cell.job, self.workers) if self.workers else None)
             if cell.checkpointer:
                 cell.checkpointer.resume(cell.simulation)
 
@@ -191,14 +196,14 @@ class Driver:
 
     def _count(self, cell: Cell, position: int) -> None:
         with self._lock:
-            self._bar.update((position - cell.shown) * len(cell.job.batch.runs))
+            self._bar().update((position - cell.shown) * len(cell.job.batch.runs))
             cell.shown = position
 
     def _solved(self) -> None:
         with self._lock:
-            self._teachers += 1
-            late = self._bar.n == self._bar.total and bool(self.progress or self._bar.format_dict["elapsed"] > 1)
-            self._bar.set_postfix_str(f"theory: {self._teachers} solved", refresh=late)
+            self._teachers, bar = self._teachers + 1, self._bar()
+            late = not bar.disable and bar.n == bar.total and bool(self.progress or bar.format_dict["elapsed"] > 1)
+            bar.set_postfix_str(f"theory: {self._teachers} solved", refresh=late)
 
 
 def _unended(cells: Sequence[Cell]) -> list[Cell]:
@@ -207,4 +212,5 @@ def _unended(cells: Sequence[Cell]) -> list[Cell]:
 
 def _submit(pool: ThreadPoolExecutor, *call: Any) -> Future[Any]:
     """With this thread's request to stop."""
-    return pool.submit(contextvars.copy_context().run, *call)
+    run: Callable[..., Any] = contextvars.copy_context().run
+    return pool.submit(run, *call)

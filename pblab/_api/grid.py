@@ -60,7 +60,8 @@ def _problems(problem: Problem | Data | None, axes: Mapping[str, list[Any]]) -> 
     base, found = dataclasses.asdict(Problem() if problem is None else require_problem(problem)), []
     for combination in itertools.product(*axes.values()):
         settings = base | dict(zip(axes, combination, strict=True))
-        found.append(Problem(**settings | ({} if settings["bias"] else {"lambda2": 0.0})))
+        settings["lambda2"] = settings["lambda2"] if settings["bias"] else 0.0
+        found.append(Problem(**settings))
     return list(dict.fromkeys(found))
 
 

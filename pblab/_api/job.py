@@ -1,7 +1,7 @@
 """The arguments of a simulation, checked. Nothing has been allocated or compiled yet."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numba
@@ -69,6 +69,9 @@ class Job:
             np.append(np.linspace(0, max(counts[-1] - 1, 0), 1000).round(), counts[counts < counts[-1]]) / problem.N
         )
         return job
+
+    def on_threads(self, threads: int) -> Self:
+        return replace(self, batch=replace(self.batch, threads=threads))
 
     def size(self) -> str:
         return f"{len(self.batch.runs):,} runs at N = {self.batch.setup.problem.N:,} with {self.counts.size:,} times"

@@ -94,10 +94,10 @@ def sweep(
     isolated = one_of("errors", errors, ("note", "raise")) == "note"
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError(f"executor is {executor!r:.60}, but must be an Executor. For Dask, use client.get_executor().")
-    axes = {"N": N, "bias": bias, "lambda2": lambda2, "noise": noise, "inputs": inputs, "training_set": training_set}
-    axes |= {"drift": drift, "eta": eta, "weight_decay": weight_decay}
-    options = {"start": start, "student": student, "teacher": teacher, "runs": runs, "seed": seed, "engine": engine}
-    options |= {"device": device, "dtype": dtype, "elsewhere": executor is not None}
+    axes: dict[str, Any] = {"N": N, "bias": bias, "lambda2": lambda2, "noise": noise, "inputs": inputs}
+    axes |= {"training_set": training_set, "drift": drift, "eta": eta, "weight_decay": weight_decay}
+    options: dict[str, Any] = {"start": start, "student": student, "teacher": teacher, "runs": runs, "seed": seed}
+    options |= {"engine": engine, "device": device, "dtype": dtype, "elsewhere": executor is not None}
     planned = cells(rules, times, problem, axes, parameters or {}, options, by_rule)
     jobs, folder = {name: cell.job for name, cell in planned.items()}, None if out is None else RunFolder(out)
     if workers is None:
@@ -113,19 +113,13 @@ def sweep(
         for row in (row for row in rows.values() if not row["bias"]):
             row["note"] = "lambda2 is 0 without bias."
     examples = sum(int(job.counts[-1]) * len(job.batch.runs) for job in jobs.values())
-    study = Sweep(folder and folder.path, list(rows.values()), examples)
+    study = Sweep(folder.path if folder else None, list(rows.values()), examples)
     summarised = _check_folder(folder, jobs, overwrite, by_rule) if folder else False
     if dry_run:
         return study
     if not folder:
         require_memory(sum(job.memory() for job in jobs.values()) / 2, f"{len(jobs):,} cells", "Give the sweep an out.")
-    names = {
-        Cell(
-            dataclasses.replace(job, batch=dataclasses.replace(job.batch, threads=workers)),
-            folder and folder.path / name,
-        ): name
-        for name, job in jobs.items()
-    }
+    names = {Cell(job.on_threads(workers), folder.path / name if folder else None): name for name, job in jobs.items()}
 
     def ended(cell: Cell) -> None:
         row = rows[names[cell]]

@@ -78,7 +78,8 @@ class TrainingFolder:
             return
         (best := copied(state.rule)).load_state_dict(state.best)
         about = {"settings": self._settings, "lr": state.optimiser.param_groups[0]["lr"]}
-        arrays = as_arrays(best) | {"training": np.array(json.dumps(about)), "history": np.array(state.history)}
+        arrays = as_arrays(best)
+        arrays.update(training=np.array(json.dumps(about)), history=np.array(state.history))
         arrays |= {f"latest/{name}": value.numpy() for name, value in state.rule.state_dict().items()}
         for place, moments in state.optimiser.state_dict()["state"].items():
             arrays |= {f"adam/{place}/{key}": value.numpy() for key, value in moments.items()}

@@ -136,7 +136,7 @@ def data_of(options: dict[str, Any]) -> Data | None:
     if options["data"] is None:
         return None
     positive = [label for text in options["positive"] for label in text.split(",")] or None
-    data = Data.read(options["data"], **{name: options[name] for name in _OF_DATA} | {"positive": positive})
+    data = Data.read(options["data"], positive=positive, **{k: options[k] for k in _OF_DATA if k != "positive"})
     click.echo(data)
     return data
 

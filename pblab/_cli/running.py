@@ -126,13 +126,15 @@ def train(**options: Any) -> None:
     if len(options["rules"]) > 1:
         raise ValueError(f"train takes one rule, not {len(options['rules'])}.")
     (rule,), problem = load_rules(options["rules"], options["assignments"]), problem_of(options | {"data": None})
-    arguments = {name: options[name] for name in ("steps", "lr", "weight_decay", "overwrite", "progress")}
+    arguments = {name: options[name] for name in ("lr", "weight_decay", "overwrite")}
     arguments |= {"problem": problem, "eta": learning_rate(options["eta"], options), "start": start_of(options)}
     if options["out"] is None:  # check before a default folder is made
         with warnings.catch_warnings(action="ignore"):
-            train(rule, t=options["t_max"], **arguments | {"steps": 0, "progress": False})
+            train(rule, t=options["t_max"], steps=0, progress=False, **arguments)
     with resumable(results_folder(options["out"])) as folder:
-        trained = train(rule, t=options["t_max"], out=folder, **arguments)
+        trained = train(
+            rule, t=options["t_max"], steps=options["steps"], progress=options["progress"], out=folder, **arguments
+        )
     click.echo(f"E_g at t = {options['t_max']:g} went from {trained.history[0]:.5g} to {trained.E_g:.5g}.")
     click.echo(f"To run the trained rule: pblab run {shlex.quote(str(folder))}")
     say_where(folder)

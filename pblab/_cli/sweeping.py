@@ -51,7 +51,8 @@ def sweep(**options: Any) -> int:
     """
     from pblab._api.sweep import sweep
 
-    arguments = simulation_arguments(options) | {
+    arguments = simulation_arguments(options)
+    arguments |= {
         "eta": [learning_rate(eta, options) for eta in dict.fromkeys(options["eta"])],
         "parameters": parse_assignments(options["assignments"]),
     }

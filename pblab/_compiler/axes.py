@@ -57,5 +57,7 @@ def _norm(x: Terms, p: Any = 2, dim: Any = None, keepdim: bool = False, **others
 OVER_WEIGHTS: dict[str, Callable[..., Any]] = {
     "sum": _total,
     "mean": lambda x, dim, keepdim=False: _total(x, dim, keepdim) / Term("sum", 1),
-    **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm"), _norm),
+    "norm": _norm,
+    "linalg_norm": _norm,
+    "linalg_vector_norm": _norm,
 }

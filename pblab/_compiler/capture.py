@@ -170,7 +170,7 @@ class Capture(OneDtype):
         if not self._is_view(tensor):
             self._known[_address(tensor)] = (tensor, {})
         if (places := self._places(tensor)) is not None:
-            terms = np.array(Term(_UNKNOWN)) if expression is None else expression
+            terms: Any = np.array(Term(_UNKNOWN)) if expression is None else expression
             terms = terms.reshape(places.shape) if terms.size == places.size else np.broadcast_to(terms, places.shape)
             self._known[_address(tensor)][1].update(zip(places.flat, terms.flat, strict=True))
 

@@ -116,7 +116,8 @@ class Curves:
         return dataclasses.replace(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Curves:
-        return Curves(**copy.deepcopy({**vars(self), "_setup": None}, memo) | {"_setup": self._setup})  # it is frozen
+        fields: dict[str, Any] = copy.deepcopy({**vars(self), "_setup": None}, memo)
+        return dataclasses.replace(Curves(**fields), _setup=self._setup)  # it is frozen
 
     def __getstate__(self) -> dict[str, Any]:
         """Only cloudpickle takes a rule from a file or a lambda. Without it, `compare` will ask for the rule."""
@@ -125,7 +126,7 @@ class Curves:
         return {**vars(self), "_setup": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(Curves(**state | {"_setup": None})))
+        vars(self).update(vars(Curves(**state)), _setup=None)
         with contextlib.suppress(Exception):
             self._setup = pickle.loads(state["_setup"])
 

@@ -199,7 +199,7 @@ def _split(total: int, share: float) -> tuple[int, NDArray[np.int64]]:
 
 
 def _checked(title: str, inputs: Any, labels: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    if len(shape := getattr(inputs, "shape", ())) == 2:
+    if len(shape := list(getattr(inputs, "shape", ()))) == 2:
         require_memory(16.0 * shape[0] * shape[1], f"{shape[0]:,} × {shape[1]:,} inputs", "Use fewer rows or columns.")
     columns = [str(name) for name in getattr(inputs, "columns", ())]
     try:

@@ -53,7 +53,7 @@ def record_names(setup: LearningSetup) -> tuple[str, ...]:
 
 def errors_on(data: Data, weights: NDArray[Any]) -> Floats:
     """E_t and E_g of each vector, as [2, …]. One product serves them all."""
-    vectors, errors = weights.reshape(-1, data.N).astype(np.float64).T, []
+    vectors, errors = weights.reshape(-1, data.N).astype(np.float64).T, list[Any]()
     size = max(1, 2**22 // max(vectors.shape[1], 1))
     for inputs, labels in ((data.inputs, data.labels), (data.test_inputs, data.test_labels)):
         with np.errstate(all="ignore"):  # a run that has failed

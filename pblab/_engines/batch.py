@@ -67,7 +67,13 @@ class Batch:
         """The same for batches that see the same examples."""
         problem, teacher = self.setup.problem, self.setup.teacher
         source = (problem.digest, problem.order) if isinstance(problem, Data) else problem
-        return source, self.seed, self.runs, self.real, teacher if teacher is None else hash(teacher.tobytes())
+        return (
+            source,
+            self.seed,
+            self.runs,
+            self.setup.rule.dtype,
+            teacher if teacher is None else hash(teacher.tobytes()),
+        )
 
     def part(self, rows: slice) -> Self:
         given: dict[str, Any] = {name: getattr(self.setup, name) for name in ("student", "teacher")}
@@ -98,7 +104,7 @@ class Batch:
         if isinstance(problem, Data):
             return np.full(len(self.runs), np.nan)
         if teacher is not None:
-            return problem.bias * teacher.sum(1) + np.zeros(len(self.runs))
+            return np.full(len(self.runs), problem.bias * teacher.sum(1))
         return teacher_overlaps(problem, self.seed, self.indices)
 
     def zeros(self, count: int, multiple: int = 1) -> Weights:

@@ -185,8 +185,8 @@ class _Copier(pickle.Pickler):
         if isinstance(value, type):
             members = class_members(value)
             special = {name: item for name, item in members.items() if name[:2] == "__" and not callable(item)}
-            state = {name: item for name, item in members.items() if name not in special}
-            return type(value), (value.__name__, value.__bases__, _Same(special)), state, None, None, _fill_class
+            others = {name: item for name, item in members.items() if name not in special}
+            return type(value), (value.__name__, value.__bases__, _Same(special)), others, None, None, _fill_class
         if isinstance(value, _DESCRIPTORS):
             return type(value), (value.__func__,)
         if isinstance(value, property):

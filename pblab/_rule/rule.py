@@ -93,7 +93,7 @@ class Rule(torch.nn.Module):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls.__hash__ is None:  # a dataclass, whose instances torch could not put in a set
-            cls.__hash__ = object.__hash__  # type: ignore[method-assign]
+            cls.__hash__ = object.__hash__
         rule = super().__new__(cls)
         torch.nn.Module.__init__(rule)  # so that a plugin may forget super().__init__()
         vars(rule).update(_provenance=Provenance(args, kwargs, generator_states()), _memory={}, _per_weight=set())
@@ -229,7 +229,7 @@ def definers(rule: Rule, method: str) -> list[Rule]:
 def title_of(layer: Rule, method: str = "forward") -> str:
     """For messages: "Margin.forward", or a function's name."""
     written = definition(layer)
-    name = written.name if isinstance(written, torch.jit.ScriptFunction) else written.__name__
+    name = str(written.name if isinstance(written, torch.jit.ScriptFunction) else written.__name__)
     return f"{name}.{method}" if hasattr(written, method) else name
 
 

@@ -42,7 +42,7 @@ def _signs(stream: Stream, N: int, runs: Tensor, examples: Tensor) -> Tensor:
         below = zeros | below if stream.threshold >> place & 1 else zeros & below
     # The product copies a byte eight times, and the mask keeps another of its bits in each copy.
     spread = below.int().view(torch.uint8).long().mul_(0x0101010101010101).bitwise_and_(0x8040201008040201 - 2**64)
-    inputs = spread.view(torch.uint8).clamp_(max=1).view(torch.int8)
+    inputs: Tensor = spread.view(torch.uint8).clamp_(max=1).view(torch.int8)
     return inputs.add_(inputs).sub_(1).view(len(examples), len(runs), -1)[..., :N]
 
 

@@ -28,7 +28,8 @@ def read_dataset(path: str | os.PathLike[str], label: str | int | None, drop: An
     file, columns = Path(path).expanduser(), [drop] if isinstance(drop, str | int) else list(drop)
     if not file.is_file() and (name := os.fspath(path).lower()) in BUNDLED:
         _refuse_columns(name, label, columns)
-        return getattr(optional("sklearn.datasets", f"The data set {name}"), f"load_{name}")(return_X_y=True)
+        bundled = getattr(optional("sklearn.datasets", f"The data set {name}"), f"load_{name}")()
+        return bundled.data, bundled.target
     if not file.is_file():
         near = suggestion(str(path), [*BUNDLED, *map(str, file.parent.glob("*"))])
         raise ValueError(f"There is no file {file}.{near} The bundled sets are {', '.join(BUNDLED)}.")

@@ -65,7 +65,8 @@ def side_by_side(
             axes.tick_params(labelbottom=True)
             axes.set_ylabel(axes.get_ylabel() if axes.get_subplotspec().is_first_col() else "")
     _legend(figure, panels, cells, groups if 1 < len(groups) <= len(_MARKERS) and len(panels) == 1 else [])
-    return figure
+    whole: Figure = figure
+    return whole
 
 
 def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
@@ -125,7 +126,7 @@ def _draw(axes: Axes, curves: Curves, name: str, colour: Any, marker: str, label
 
 
 def _legend(figure: Any, panels: list[Any], cells: Sequence[Cell], groups: Sequence[str]) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in panels:
         entries |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     for marker, group in zip(_MARKERS, groups, strict=False):

@@ -1,7 +1,7 @@
 """The Markov chain of α = S/(σJ) at fixed J and θ, and where it settles."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -31,7 +31,7 @@ class Mixture(NamedTuple):
         return mean_and_width(self.alpha, self.weights)
 
 
-def jump_per_F(model: Model, eta: float, J: float) -> float:
+def jump_per_F(model: Model, eta: Any, J: Any) -> Any:
     return eta * model.bias**2 / (model.sigma * J)
 
 

@@ -7,7 +7,7 @@ eigenbasis of ⟨ξξᵀ⟩. The field u is then normal in each class. docs/theo
 import math
 import weakref
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -80,7 +80,12 @@ def _path(
         at_zero = np.clip(-mean / width, _EDGES[0], _EDGES[-1])[:, None]
         g, weights = panel_rule(np.sort(np.hstack([np.tile(_EDGES, (len(T), 1)), at_zero])))
         weights, eta = classes.shares[:, None] * weights * density(g), setup.eta.at(np.array([t]))[0]
-        given = {"J": math.sqrt(w @ w + c.sum()), "u": mean[:, None] + width[:, None] * g, "T": T, "t": t}
+        given: dict[str, Any] = {
+            "J": math.sqrt(w @ w + c.sum()),
+            "u": mean[:, None] + width[:, None] * g,
+            "T": T,
+            "t": t,
+        }
         given |= {entry.symbol: value for entry, value in zip(rule.numbers, memory, strict=True)}
         inputs = {name: value + 0 * g for name, value in given.items()}
         F, h = rule.on_arrays(inputs), eta / N
@@ -109,7 +114,7 @@ def _steps(rate: Floats, size: int) -> Floats:
 def theory_on_data(setup: LearningSetup, data: Data, t: Floats) -> Curves:
     counts, names = np.rint(t * data.N), [f"memory/{memory.key}" for memory in setup.rule.numbers]
     meta = {**setup.settings(), "method": "approximate", "rough": [[0.0, 0.0]], "no_theory": None}
-    rows: list[list[float]] = []
+    rows: list[list[Any]] = []
     try:
         require_theory(setup)
         if "lambda1" in setup.rule.inputs or (setup.student is not None and len(setup.student) > 1):

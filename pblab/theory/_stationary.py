@@ -73,13 +73,13 @@ class Stationary:
         J, theta, _ = self._latest
         slopes = flow_slopes(model, model.eta(t), J, 1 / math.cosh(y[1]), -math.tanh(y[1]), alpha, weights, mean)
         memory = memory_slopes(model, t, np.array([J]), np.array([theta]), alpha, weights)
-        return math.exp(clock) * np.append(slopes, memory)
+        return np.asarray(math.exp(clock) * np.append(slopes, memory))
 
     def _jacobian(self, clock: float, y: Floats) -> Floats:
         """By steps far longer than LSODA's own, which would see only the moving of the grid."""
         here = self._slope(clock, y)
         sizes = 1e-3 * np.append([1, 1], np.where(y[2:], y[2:], 1e-3))
-        return np.array([self._slope(clock, y + step) - here for step in np.diag(sizes)]).T / sizes
+        return np.array([(self._slope(clock, y + step) - here) / step.sum() for step in np.diag(sizes)]).T
 
     def moments(self, t: Floats) -> Floats:
         """Means and standard deviations, as [2, quantities, times]."""

@@ -23,8 +23,8 @@ apart = register_jitable(_nrt=False, error_model="numpy")
 
 for _function in (stream.five_rounds, stream.philox, stream.words, stream.flipped, normals.normal_pair):
     inlined(_function)
-for _function in (stream.permuted, stream.example_at, drift.drift_step):
-    apart(_function)
+for _larger in (stream.permuted, stream.example_at, drift.drift_step):
+    apart(_larger)
 overload(stream.any_of)(lambda flags: lambda flags: flags)
 
 METHODS = ("forward", "update_memory", "update_weights", "measured_weights")  # 0 for one that the rule lacks

@@ -240,7 +240,7 @@ def store_pairs(typing: Any, array: Any, index: Any, first: Any, second: Any) ->
 
 @intrinsic
 def add_product(typing: Any, vector: Any, first: Any, second: Any) -> Any:
-    return vector(vector, first, second), lambda _, builder, __, args: _multiply_add(builder, *args[1:], args[0])
+    return vector(vector, first, second), lambda _, builder, __, args: _multiply_add(builder, args[1], args[2], args[0])
 
 
 @intrinsic
