@@ -23,13 +23,20 @@ _STYLE: dict[Any, Any] = {
     "xtick.direction": "in",
     "ytick.direction": "in",
     "pdf.fonttype": 42,
+    "axes.titlesize": 10,
 }
 
 
 class Experiment:
     """A script's command line and its output. Begin with `experiment = Experiment(__file__, __doc__)`.
 
-    Keyword arguments add options with those defaults, whose values are then in `options`.
+    Args:
+        file, description: The script's path, which names its output, and the text for its `--help`.
+        defaults: Further options with their defaults. Their values are then in `options`.
+
+    Attributes:
+        out: The folder for everything that the script writes.
+        quick: Whether `--quick` was given.
     """
 
     def __init__(self, file: str, description: str | None, **defaults: str) -> None:
@@ -51,27 +58,49 @@ class Experiment:
         matplotlib.rcParams.update(_STYLE)
 
     def size(self, full: Size, quick: Size) -> Size:
+        """`full`, or `quick` under `--quick`."""
         return quick if self.quick else full
 
     def simulate(self, label: str, *arguments: Any, **options: Any) -> pblab.Curves:
         """`pblab.simulate`, kept in the run folder `label` for TensorBoard."""
         return pblab.simulate(*arguments, out=self.out / label, overwrite=self.options.overwrite, **options)
 
+    def sweep(self, label: str, *arguments: Any, **options: Any) -> pblab.Sweep:
+        """`pblab.sweep`, kept in the folder `label` for TensorBoard, without a figure for each cell."""
+        return pblab.sweep(*arguments, out=self.out / label, overwrite=self.options.overwrite, figures=False, **options)
+
     def figure(self, columns: int = 1, rows: int = 1) -> tuple[Figure, Any]:
+        """A figure for `save`, and its axes as matplotlib's `subplots` gives them."""
         figure = Figure(figsize=(1.6 + 3.7 * columns, 0.6 + 3.3 * rows), layout="constrained")
         return figure, figure.subplots(rows, columns)
 
     def plot(self, axes: Any, series: str, x: ArrayLike, y: ArrayLike, *style: str, **options: Any) -> None:
-        """Draws a series, with bars if `error` is given, and keeps its numbers for the CSV file."""
+        """Draws y against x, and keeps the numbers for the CSV file under the name `series`.
+
+        `style` and `options` are matplotlib's. The option `error` adds bars.
+        """
         error = options.pop("error", None)
         if error is None:
             axes.plot(x, y, *style, **options)
         else:
             axes.errorbar(x, y, error, fmt=style[0], elinewidth=0.8, **options)
-        columns = np.broadcast_arrays(np.atleast_1d(x), y, np.nan if error is None else error)
+        self._keep(series, x, y, np.nan if error is None else error)
+
+    def plot_sweep(self, axes: Any, study: pblab.Sweep, quantity: str = "E_g") -> None:
+        """`study.plot`, which also keeps the numbers for the CSV file."""
+        study.plot(quantity, axes)
+        for k, row in enumerate(study.rows):
+            curves = study.curves(k)
+            self._keep(row["folder"], curves.t, curves.mean(quantity), curves.sem(quantity))
+            if curves.theory:
+                self._keep(f"{row['folder']} theory", curves.t, curves.theory.mean(quantity), np.nan)
+
+    def _keep(self, series: str, x: ArrayLike, y: ArrayLike, error: ArrayLike) -> None:
+        columns = np.broadcast_arrays(np.atleast_1d(x), y, error)
         self._rows += [{"series": series, "x": a, "y": b, "error": c} for a, b, c in zip(*columns, strict=True)]
 
     def report(self, finding: str, holds: bool | np.bool_ | None = None) -> None:
+        """Prints a finding. With `holds` it ends in [holds] or [FAILS], unless the size is the quick one."""
         verdict = (
             "" if holds is None else " [quick size: not judged]" if self.quick else " [holds]" if holds else " [FAILS]"
         )

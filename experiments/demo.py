@@ -7,24 +7,17 @@ from pblab.experiments import Experiment
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
     problem = pblab.Problem(N=experiment.size(1000, 100), bias=0.5, lambda2=0.287)
+    rules, runs = {"hebb": "Hebb", "perceptron": "perceptron", "adatron": "AdaTron"}, experiment.size(64, 8)
+    study = experiment.sweep("", list(rules), 100, problem=problem, runs=runs, folders="rules")
+
+    for row in study.rows:
+        outcome = "learns" if row["exponent"] < -0.1 else "fails under bias"
+        finding = f"{rules[row['rule']]} {outcome}: E_g = {row['E_g']:.4f} at t = 100"
+        experiment.report(f"{finding}, and the theory has {row['E_g_theory']:.4f}", bool(row["agrees"]))
+
     figure, axes = experiment.figure()
-
-    for color, (rule, label) in enumerate({"hebb": "Hebb", "perceptron": "perceptron", "adatron": "AdaTron"}.items()):
-        curves = experiment.simulate(rule, rule, problem, 100, runs=experiment.size(64, 8))
-        agreement, shown = pblab.compare(curves), curves.t >= 0.01
-        t, measured, predicted = curves.t[shown], curves.mean("E_g")[shown], agreement.theory.mean("E_g")[shown]
-        experiment.plot(axes, f"{rule} theory", t, predicted, color=f"C{color}", linewidth=1)
-        style = {"color": f"C{color}", "markersize": 2.5, "label": label}
-        experiment.plot(axes, rule, t, measured, "o", error=curves.sem("E_g")[shown], **style)
-        outcome = "learns" if measured[-1] < 0.8 * measured[t >= 10][0] else "fails under bias"
-        verdict = "agrees" if agreement.agrees else "does NOT agree"
-        experiment.report(
-            f"{label} {outcome}: E_g = {measured[-1]:.4f} at t = 100. The theory, {predicted[-1]:.4f}, {verdict}."
-        )
-
-    axes.set(xscale="log", yscale="log", xlabel="$t$ = examples / $N$", ylabel="$E_g$")
-    axes.set_title(f"$N$ = {problem.N}, $a$ = 0.5, $\\lambda_2$ = 0.287", fontsize=10)
-    axes.legend(title=f"dots: {len(curves.Q)} runs; lines: theory", title_fontsize=8.5, alignment="left")
+    experiment.plot_sweep(axes, study)
+    axes.set(xlim=(0.01, 150), title=f"$N$ = {problem.N}, $a$ = 0.5, $\\lambda_2$ = 0.287, {runs} runs")
     experiment.save(figure)
 
 

@@ -18,8 +18,9 @@ class Bayes(pblab.Rule):
 
     def forward(self, J: torch.Tensor, u: torch.Tensor, T: torch.Tensor) -> torch.Tensor:
         width = self.D.sqrt()
-        F: torch.Tensor = width * math.sqrt(2 / math.pi) / torch.special.erfcx(-u * T / (width * math.sqrt(2)))
-        return F
+        z = u * T / width
+        r = math.sqrt(2 / math.pi) / torch.special.erfcx(-z.clamp(max=9) / math.sqrt(2))
+        return torch.where(z < 9, width * r, 0)  # r is 1e-18 there, and an example with F = 0 costs no update
 
     def update_memory(self, example: pblab.Example) -> None:
         # r(r + z)·D is F(F + uT).

@@ -13,6 +13,7 @@ from pblab._rule.setup import LearningSetup
 ROOT = Path(__file__).parent.parent
 SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py"))
 QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")
+STATE = ("student", "teacher", "measured", "E_t", "memory")
 BIASED = pblab.Problem(N=1000, bias=0.5, lambda2=0.287)
 SMALL = pblab.Problem(N=51, bias=0.5, lambda2=0.287)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -49,9 +50,29 @@ def batch_of(rule, problem, dtype=torch.float64, eta=1.0, device="cpu"):
     )
 
 
-def assert_identical(first, second, names=("t", "lambda2", *QUANTITIES, "student", "teacher")):
+def assert_identical(first, second, names=("t", "lambda2", *QUANTITIES, *STATE)):
     for name in names:
-        np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
+        np.testing.assert_equal(getattr(first, name), getattr(second, name), err_msg=name)
+
+
+def assert_engines_agree(rule, problem, times, **options):
+    """Returns the curves of the compiled one."""
+    fused, plain = (pblab.simulate(rule, problem, times, engine=engine, **options) for engine in ("fused", "torch"))
+    tolerance = {"rtol": 1e-9, "atol": 1e-10} if options.get("dtype") != "float32" else {"rtol": 1e-3, "atol": 1e-4}
+    for name in (*QUANTITIES, "student", "teacher", "measured", "E_t"):
+        if getattr(plain, name) is not None:
+            np.testing.assert_allclose(getattr(fused, name), getattr(plain, name), err_msg=name, **tolerance)
+    assert list(fused.memory) == list(plain.memory)
+    for name, rows in plain.memory.items():
+        np.testing.assert_allclose(fused.memory[name], rows, err_msg=name, **tolerance)
+    return fused
+
+
+def small_data(count=120, N=9, seed=0, **options):
+    """Uncentred inputs whose labels no line separates."""
+    generator = np.random.default_rng(seed)
+    inputs = 0.7 + generator.normal(size=(count, N))
+    return pblab.Data(inputs, (inputs - 0.7) @ generator.normal(size=N) + generator.normal(size=count) > 0, **options)
 
 
 def events(folder):

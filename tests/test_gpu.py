@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 
@@ -35,6 +36,10 @@ def test_the_kernel_under_tritons_interpreter():
     assert result.returncode == 0, result.stdout
 
 
+def rounds_exactly(J, u, T):
+    return u / u.abs().sqrt().clamp(min=1e-9)
+
+
 def every_operator(J, u, T, *, omega):
     return omega + sum(function(J, u, T) for name, function in AWKWARD.items() if name != "keywords")
 
@@ -45,8 +50,9 @@ def every_operator(J, u, T, *, omega):
     [
         (every_operator, 100, torch.float64, 80),
         (every_operator, 1000, torch.float32, 90),
-        ("perceptron", 10_000, torch.float32, 80),
-        ("perceptron", 10_000, torch.float64, 90),
+        (rounds_exactly, 100, torch.float32, 90),
+        ("optimal", 1000, torch.float32, 90),
+        ("optimal", 10_000, torch.float64, 90),
     ],
 )
 def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
@@ -65,6 +71,14 @@ def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
     )
     compiled = triton.compile(source, GPUTarget("cuda", capability, 32), engine.launch)
     assert f".target sm_{capability}" in compiled.asm["ptx"] and compiled.asm["cubin"].startswith(b"\x7fELF")
+    if rule == "optimal":
+        (tmp_path / "kernel.ptx").write_text(compiled.asm["ptx"])
+        assembler = [triton.knobs.nvidia.ptxas.path, "-v", "--gpu-name=sm_90a", "kernel.ptx"]
+        report = subprocess.run(assembler, capture_output=True, text=True, check=True).stderr
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
+    if rule is rounds_exactly:
+        found = set(re.findall(r"\b(?:div|sqrt|rcp)\.[a-z.]+f32", compiled.asm["ptx"]))
+        assert found == {"div.rn.f32", "sqrt.rn.f32"}
 
 
 @pytest.mark.parametrize(

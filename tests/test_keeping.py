@@ -237,9 +237,9 @@ def start_run(tmp_path, monkeypatch):
     context, processes = multiprocessing.get_context("forkserver"), []
     context.set_forkserver_preload(["warm"])
 
-    def start(checkpoint_seconds):
+    def start(checkpoint_seconds, target=endless_run):
         started = context.Event()
-        processes.append(context.Process(target=endless_run, args=(tmp_path / "run", started, checkpoint_seconds)))
+        processes.append(context.Process(target=target, args=(tmp_path / "run", started, checkpoint_seconds)))
         processes[-1].start()
         assert started.wait(120)
         return processes[-1]
@@ -288,3 +288,28 @@ def test_a_signal_saves_first_and_a_live_run_is_readable_but_locked(start_run, n
     process.join()
     assert process.exitcode == status and pblab.load("run").t.size > 50
     assert_ends_like_an_unbroken_run()
+
+
+SHARED = {"problem": Problem(N=200, bias=0.3, drift=0.01), "weight_decay": 0.01, "runs": 2, "theory": False}
+COMPANY = ["logistic", "bayes+centred+averaged"]
+
+
+def endless_sweep(folder, started, checkpoint_seconds):
+    keeping._CHECKPOINT_SECONDS, Engine.slice_seconds = (checkpoint_seconds, checkpoint_seconds), 0.005
+    started.set()
+    pblab.sweep(COMPANY, 1e9, out=folder, workers=1, figures=False, **SHARED)
+
+
+def test_a_killed_sweep_ends_on_the_bits_of_the_single_runs(start_run):
+    def positions():
+        return [pblab.load(file).meta["examples"] for file in Path("run").glob("*/curves.npz")] or [0]
+
+    for _ in range(3):
+        before, process = max(positions()), start_run(0.0, endless_sweep)
+        wait_for(lambda before=before: min(positions()) > before)
+        process.kill()
+        process.join()
+    t_max = 10 ** (np.floor(20 * np.log10(max(positions()) / 200) + 2) / 20)
+    study = pblab.sweep(COMPANY, t_max, out="run", workers=1, figures=False, **SHARED)
+    for k, rule in enumerate(COMPANY):
+        assert_identical(study.curves(k), simulate(rule, times=t_max, **SHARED))

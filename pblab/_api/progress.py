@@ -12,11 +12,23 @@ from tqdm import tqdm
 from pblab._core.host import Stop
 
 
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """Survives a closed pipe. tqdm would raise with its lock held, and the next thread to draw would wait for ever."""
+
+    def display(self, *arguments: Any, **options: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().display(*arguments, **options)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
+
+
 def progress_bar(progress: bool | None, **options: Any) -> "tqdm[Any]":
     """By default a terminal or a notebook gets one."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     pace: dict[str, Any] = {"mininterval": 0.2 if live else 5, "delay": 0 if progress else 1, "unit_scale": True}
-    return tqdm(disable=not (live if progress is None else progress), **pace | options)
+    return _Bar(disable=not (live if progress is None else progress), **pace | options)
 
 
 def teachers_bar(progress: bool | None) -> "tqdm[Any]":

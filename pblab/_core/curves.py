@@ -180,7 +180,8 @@ def quantities_on_data(Q: Floats, S: Floats, E_g: Floats) -> dict[str, Floats]:
 
 def at_columns(curves: Curves, columns: Integers | slice) -> Curves:
     """The same curves at some of their times."""
-    rows = as_fields({name: values[:, columns] for name, values in series(curves).items()})
+    # In the same layout, so that a mean adds in the same order.
+    rows = as_fields({name: np.ascontiguousarray(values[:, columns]) for name, values in series(curves).items()})
     rows["memory"] = curves.memory | rows["memory"]
     spread = curves._spread and {name: values[:, columns] for name, values in curves._spread.items()}
     theory = curves.theory and at_columns(curves.theory, columns)

@@ -61,12 +61,15 @@ def require_smooth(
         raise NoTheory(f"F has a jump whose position may be a parameter. {_ADVICE}")
     if in_schedule.seen and _jumps(lambda s: eta(last * s**3)):
         raise NoTheory(f"The schedule has a jump whose position may be a parameter. {_ADVICE}")
-    shift, mix = torch.zeros((), dtype=torch.float64, requires_grad=True), torch.arange(1.0, 13).double().view(2, 6, 1)
+    shift = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    mix = 1.5 ** torch.arange(12.0).double().view(2, 6, 1)  # uneven, so that no symmetry of F cancels
 
     def total(by: Any) -> Tensor:
         return (mix * F(t, y + by * torch.cat([y.new_ones(2), y[2:]]), fields)[0]).sum()
 
     here, expected = total(shift), (total(1e-6) - total(-1e-6)).item() / 2e-6
     found = torch.autograd.grad(here, shift, allow_unused=True)[0] if here.requires_grad else None
+    if found is not None and not found.isfinite():
+        raise NoTheory("F's gradient is not finite. Guard its roots, exponentials and divisions with clamp.")
     if not abs(float(found or 0) - expected) <= 1e-3 * (abs(expected) + abs(here.item())):
         raise NoTheory("autograd does not see how F depends on its inputs. Remove detach, no_grad and NumPy from it.")

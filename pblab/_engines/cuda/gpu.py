@@ -24,12 +24,11 @@ from pblab._rule import probes
 from pblab._rule.rule import GEOMETRY_INPUTS, INPUTS
 from pblab._rule.validated import ValidatedRule
 
-# With these no register spills on sm_90, which a test reads from the assembler's report.
-_TILE_WEIGHTS, _WEIGHTS_PER_WARP = 2048, 128
-_PLAIN_ARITHMETIC = {
-    "enable_fp_fusion": False,
-    "enable_reflect_ftz": False,
-}  # or a rule would round otherwise than torch
+# With these no register spills on sm_90, which a test reads from the assembler's report. Sixteen warps would leave a
+# thread only 128 registers.
+_TILE_WEIGHTS, _WEIGHTS_PER_WARP = 1024, 128
+# Or a rule would round otherwise than torch.
+_PLAIN_ARITHMETIC = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
 _TRIAL_EXAMPLES = 8
 _proven: set[Any] = set()
 
