@@ -43,9 +43,12 @@ def main() -> None:
             f"{name} {gap[curves.t >= 1].min():+.0f}% to {gap[curves.t >= 1].max():+.0f}%" for name, gap in gaps.items()
         )
         experiment.report(f"from t = 1 the approximate theory lies above {rule} by: {', '.join(ranges)}")
-    for row in study.paired("perceptron")[1:2]:
-        gain, error = -row["difference"], row["difference_sem"]
-        experiment.report(f"centring lowers the perceptron's test error by {gain:.4f} ± {error:.4f}", gain > 3 * error)
+        twin = np.abs(gaps["E_t_twin"][(curves.t >= 1) & (curves.t <= 30)]).max()
+        experiment.report(f"on the normal twin its E_t is within {twin:.0f}% for t from 1 to 30", twin < 20)
+        gains = curves.E_g - study.curves(f"{rule}+centred").E_g
+        pairs = zip(curves.t[::6], gains.mean(0)[::6], gains.std(0, ddof=1)[::6] / runs**0.5, strict=True)
+        by_time = ", ".join(f"{gain:.3f} ± {error:.3f} at t = {t:.3g}" for t, gain, error in pairs)
+        experiment.report(f"centring lowers the test error of {rule} by {by_time}")
 
     counts = np.rint(curves.t * data.N).astype(int)
     for peer, style in ((Perceptron, "k:"), (SGDClassifier, "k--")):

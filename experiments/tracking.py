@@ -1,5 +1,7 @@
 """A drifting teacher: the lasting E_g against the drift, for tuned rules with and without bias."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -28,20 +30,20 @@ def main() -> None:
     )
     adatron = pblab.load_rule("adatron")
     # Each with the bounds of its rate, and its exponent as the drift goes to 0. Under bias Hebb's rule does not learn.
-    rules = {
+    rules: dict[str, Any] = {
         "Hebb": (hebb, (0.003, 1), 1 / 4),
         "perceptron": (perceptron, (0.02, 2), 1 / 3),
         "AdaTron": (adatron, (0.5, 2.5), 1 / 3),
     }
     figure, panels = experiment.figure(columns=2)
 
-    for axes, bias in zip(panels, experiment.size([0, 0.5], [0]), strict=False):
+    for axes, bias in zip(panels, experiment.size([0.0, 0.5], [0.0]), strict=False):
         for color, (label, (rule, bounds, limit)) in list(enumerate(rules.items()))[bias > 0 :]:
             lasting, predicted = [], []
             for drift in drifts:
                 problem = pblab.Problem(N=N, bias=bias, lambda2=0.287 * (bias > 0), drift=drift)
                 best = pblab.tune(rule, problem, t_max, eta=bounds, start=start)
-                name = f"{label},a={bias},drift={drift:.2g}"
+                name = f"{label},a={bias:g},drift={drift:.2g}"
                 curves = experiment.simulate(
                     name, rule, problem, late, eta=best.eta, start=start, runs=runs, theory=False
                 )
@@ -53,20 +55,18 @@ def main() -> None:
                 f"{np.mean(slopes):.3f} ± {np.std(slopes, ddof=1) / runs**0.5:.3f}",
                 np.abs(mean / predicted - 1).max(),
             )
-            finding = (
-                f"{label} at a = {bias}: the exponent is {exponent}, the theory's {slope:.3f} and the limit {limit:.3f}"
-            )
+            finding = f"{label} at a = {bias:g} has the exponent {exponent} (theory {slope:.3f}, limit {limit:.3f})"
             experiment.report(
                 f"{finding}; E_g = {mean[0]:.4f} at the least drift, and within {gap:.1%} of the theory", gap < 0.05
             )
-            experiment.plot(axes, f"{label} a={bias} theory", drifts, predicted, f"C{color}", linewidth=1)
+            experiment.plot(axes, f"{label} a={bias:g} theory", drifts, predicted, f"C{color}", linewidth=1)
             experiment.plot(
-                axes, f"{label} a={bias}", drifts, mean, f"C{color}o", error=error, ms=4, label=f"{label}: {exponent}"
+                axes, f"{label} a={bias:g}", drifts, mean, f"C{color}o", error=error, ms=4, label=f"{label}: {exponent}"
             )
         axes.set(xscale="log", yscale="log", xlabel=r"drift $\delta$", ylabel="lasting $E_g$", ylim=(0.018, 0.2))
         axes.set_yticks([0.02, 0.05, 0.1, 0.2], ["0.02", "0.05", "0.1", "0.2"])
         axes.set_yticks([], minor=True)
-        axes.set_title(f"$a$ = {bias}; dots: {runs} runs; lines: theory")
+        axes.set_title(f"$a$ = {bias:g}; dots: {runs} runs; lines: theory")
         axes.legend(title="exponent", title_fontsize=8.5, alignment="left")
     experiment.save(figure)
 

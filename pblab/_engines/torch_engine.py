@@ -15,7 +15,7 @@ from pblab._engines.base import ALIVE, Engine, errors_on
 from pblab._engines.batch import Batch, limits_of_Q
 from pblab._engines.devices import why_not
 from pblab._rule.rule import GEOMETRY_INPUTS
-from pblab._sources.draws import Source
+from pblab._sources.draws import Source, fields
 
 
 class OnDevice(Engine):
@@ -85,6 +85,7 @@ class TorchEngine(OnDevice):
         clock = {"t": seen / N, "seen": seen, "eta": etas, "rate": etas / N, "N": np.full(seen.size, N)}
         clock["shrink"] = 1 - etas * self.setup.weight_decay / N
         table = torch.from_numpy(np.stack(list(clock.values()), 1)).to(self.student)
+        table = table.unsqueeze(2).expand(-1, -1, len(self.runs))
         records, vectors, learned = [], [], torch.full_like(self.runs, first)
 
         def record() -> None:
@@ -97,7 +98,7 @@ class TorchEngine(OnDevice):
             record()
         for step, (inputs, T) in enumerate(self.source.steps(first, last), first):
             raise_if_stopped()
-            now = table[step - first, :, None].repeat(1, len(self.runs)).unbind()
+            now = table[step - first].unbind()
             learned += self.learn(inputs, T, dict(zip(clock, now, strict=True)))
             self.source.drift(step)
             if step + 1 in wanted:
@@ -108,7 +109,7 @@ class TorchEngine(OnDevice):
 
     def learn(self, inputs: Tensor, T: Tensor, clock: dict[str, Tensor]) -> Tensor:
         """J ← J + (η/N)(ξTF − γJ), or the rule's own update. Returns which runs could still take the step."""
-        J, u = vector_norm(self.student, dim=1), vecdot(self.student, inputs)
+        J, u = vector_norm(self.student, dim=1), fields(self.student, inputs)
         example = {"J": J, "u": u, "T": T, **clock}
         F = self.rule({**example, "lambda2": self.lambda2, **self.geometry(), **self.memory}).detach()
         sound = self.is_sound(J)

@@ -32,6 +32,14 @@ def drifts(problem: Problem | Data) -> bool:
     )
 
 
+def fields(weights: Tensor, inputs: Tensor) -> Tensor:
+    """Row by row. A product of matrices is faster, but a process-wide setting may coarsen it in float32."""
+    if weights.dtype == torch.float64:
+        return torch.bmm(weights.unsqueeze(1), inputs.unsqueeze(1).mT).view(-1)
+    products: Tensor = vecdot(weights, inputs)
+    return products
+
+
 def _signs(stream: Stream, N: int, runs: Tensor, examples: Tensor) -> Tensor:
     """Inputs ±1 as int8."""
     blocks = torch.arange(-(-N // BLOCK_BITS), device=runs.device)
@@ -97,7 +105,7 @@ class Source:
             block = _signs(stream, problem.N, self._tensor(self._runs), self._tensor(examples))
         flips = flipped(stream, self._runs, each) if stream.flip_below else np.zeros(each.shape)
         for entries, noise in zip(block, self._tensor(1.0 - 2 * flips).to(inputs), strict=True):
-            yield inputs.copy_(entries), torch.where(vecdot(self.labeller, inputs) >= -self._tie, noise, -noise)
+            yield inputs.copy_(entries), torch.where(fields(self.labeller, inputs) >= -self._tie, noise, -noise)
 
     def _tensor(self, array: Any) -> Tensor:
         tensor = torch.from_numpy(array)

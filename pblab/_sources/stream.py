@@ -110,13 +110,18 @@ def flipped(stream: Stream, run: Any, example: Any) -> Any:
     return words(stream.noise_key, run, example, 0, 0)[0] < stream.flip_below
 
 
-def permuted(stream: Stream, run: Any, epoch: Any, place: Any) -> Any:
-    """A Feistel network: a random permutation of the numbers below side², which needs no table."""
-    left, right = place // stream.side, place % stream.side
-    for digit in range(_FEISTEL_ROUNDS):
-        moved = left + (words(stream.order_key, run, epoch, right, digit)[0] * stream.side >> 32)
-        left, right = right, moved - stream.side * (moved >= stream.side)
-    return left * stream.side + right
+def permuted(side: int, keys: Any, place: Any) -> Any:
+    """A Feistel network: a random permutation of the numbers below side², which needs no table.
+
+    Its rounds use Wellons's integer hash lowbias32, since Philox there would cost as much as learning from the row.
+    """
+    (k0, k1, k2, k3), left, right = keys, place // side, place % side
+    for _ in range(_FEISTEL_ROUNDS):
+        x = (right + k0) & WORD
+        x = (x ^ x >> 16) * 0x7FEB352D & WORD
+        moved = left + (((x ^ x >> 15) * 0x846CA68B & WORD) * side >> 32)
+        left, right, k0, k1, k2, k3 = right, moved - side * (moved >= side), k1, k2, k3, k0 + 0x9E3779B9
+    return left * side + right
 
 
 def any_of(flags: Any) -> bool:
@@ -133,8 +138,8 @@ def example_at(stream: Stream, run: Any, step: Any) -> Any:
     if stream.order == RANDOM:
         high, low, _, _ = words(stream.order_key, run, step, 0, 0)
         return high * stream.size + (low * stream.size >> 32) >> 32
-    epoch = step // stream.size
-    place = permuted(stream, run, epoch, step % stream.size)
+    keys = words(stream.order_key, run, step // stream.size, 0, 0)
+    place = permuted(stream.side, keys, step % stream.size)
     while any_of(place >= stream.size):  # following its cycle back into the set keeps it a permutation
-        place = place + (place >= stream.size) * (permuted(stream, run, epoch, place) - place)
+        place = place + (place >= stream.size) * (permuted(stream.side, keys, place) - place)
     return place

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, colors
+from matplotlib import colormaps, colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
@@ -60,6 +60,9 @@ def side_by_side(
         axes.set_xscale("log" if means.size else "linear")
         if name in _POWER_LAWS and (shown := means[means > 0]).size and shown.max() > 4 * shown.min():
             axes.set_yscale("log", nonpositive="mask")
+            if shown.max() < 300 * shown.min():  # 0.02, 0.05, 0.1, where powers of ten alone would be too few
+                axes.yaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), minor_formatter=ticker.NullFormatter())
+                axes.yaxis.set_major_formatter("{x:g}")
         axes.set(xlabel=TIME, ylabel=SYMBOLS.get(name, _as_text(name.removeprefix("memory/"))))
         if len(panels) > 1:
             axes.tick_params(labelbottom=True)

@@ -31,8 +31,9 @@ from pblab._engines.cpu.loops import (
 from pblab._engines.cpu.native import Native, addresses
 from pblab._engines.cpu.native_rule import pointer_of
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.packed import choose
-from pblab._engines.cpu.rows import Rows, address_of, draw_normals, draw_rows, rows_for, training_errors
+from pblab._engines.cpu.packed import choose, draw, input_on
+from pblab._engines.cpu.rows import AHEAD, Rows, address_of, draw_normals, draw_rows, rows_for, training_errors, unpack
+from pblab._engines.cpu.sketch import label, sketch_of
 from pblab._engines.cpu.vectors import (
     MAX_LANES,
     accumulate,
@@ -50,17 +51,20 @@ from pblab._sources.drift import drift_step
 from pblab._sources.stream import Stream, example_at
 
 _ROWS = 4  # that each learner takes in turn, so that its weights come from the nearest cache three times in four
+_ROWS_IN_PLACE = 64  # these need no room in the cache, and looking ahead is then a small part of the work
 
 
 @inlined
-def _field_and_Q(student: Weights, row: Weights) -> tuple[float, float]:
+def _field_and_Q(student: Weights, rows: Rows, k: int) -> tuple[float, float]:
+    """For row k. Meanwhile a quarter of each of the next four is fetched: four streams come faster than one."""
+    row, quarter = array_at(rows.starts[k], student, student.size), student.size // AHEAD
     fields = squares = filled(student, 0)
-    for k in range(student.size // lanes(student)):
-        weights = load(student, k * lanes(student))
-        fields, squares = (
-            add_product(fields, weights, load(row, k * lanes(row))),
-            add_product(squares, weights, weights),
-        )
+    for vector in range(student.size // lanes(row)):
+        i = vector * lanes(row)
+        for n in range(AHEAD):
+            prefetch(array_at(rows.starts[k + AHEAD - n], student, 0), n * quarter + i // AHEAD)
+        weights = load(student, i)
+        fields, squares = add_product(fields, weights, load(row, i)), add_product(squares, weights, weights)
     return total(fields), total(squares)
 
 
@@ -75,24 +79,26 @@ def _parameters(settings: Settings, vector: Weights, teacher: Weights) -> tuple[
 def _learn(
     settings: Settings, learner: Learner, teacher: Weights, rows: Rows, first: int, begin: int, count: int
 ) -> None:
-    student, values = array_at(learner.student, teacher, rows.width), doubles_at(learner.values)
+    used = (settings.N + lanes(teacher) - 1) // lanes(teacher) * lanes(teacher)
+    student, values = array_at(learner.student, teacher, used), doubles_at(learner.values)
     for k in range(count):
-        row, T, example = array_at(address_of(rows, k), teacher, rows.width), rows.labels[k], begin + k
-        u, Q = _field_and_Q(student, row)
+        row, T, example = array_at(rows.starts[k], teacher, rows.width), rows.labels[k], begin + k
+        own, (u, Q) = array_at(address_of(rows, k), teacher, used), _field_and_Q(student, rows, k)
         if learner.reads_geometry:
             offer_geometry(learner, *_parameters(settings, student, teacher))
         F, eta = modulation(settings, learner, math.sqrt(Q), u, T, example), eta_of(learner, example - first)
         if learner.update_weights:
             offer_example(settings, learner, T, F, eta, example)
             values[SHRINK] = 1 - eta * learner.decay
-            vectors = (doubles_at(learner.student), doubles_at(address_of(rows, k)), doubles_at(learner.vectors))
+            vectors = (doubles_at(learner.student), doubles_at(rows.starts[k]), doubles_at(learner.vectors))
             Q = call(learner.update_weights, (values, *vectors, settings.N, rows.width))
         elif F != 0 or learner.decay:
             step, shrink = filled(row, eta / settings.N * T * F), filled(row, 1 - eta * learner.decay)
             squares = filled(row, 0)
-            for vector in range(rows.width // lanes(row)):
+            for vector in range(used // lanes(row)):
                 i = vector * lanes(row)
-                new = add_product(shrink * load(student, i), step, load(row, i))
+                xi = load(row if i + lanes(row) <= settings.N else own, i)
+                new = add_product(shrink * load(student, i), step, xi)
                 store(student, i, new)
                 squares = add_product(squares, new, new)
             Q = total(squares)
@@ -119,19 +125,29 @@ def _drift(
 
 
 @apart
-def _copy_rows(stream: Stream, run: int, first: int, count: int, matrix: Floats, signs: Floats, rows: Rows) -> None:
-    """Each row is asked for while the one before it is copied, since the loop waits on memory."""
+def _fetch_rows(
+    stream: Stream, run: int, first: int, count: int, matrix: Floats, signs: Floats, rows: Rows, in_place: bool
+) -> None:
+    """Several learners gain from an aligned copy, and a single one reads the matrix `in_place`.
+
+    Even then the end of a row is copied: the matrix goes on with its next row, where an update needs zeros.
+    """
     prefer_wide_vectors()
-    N, following = matrix.shape[1], example_at(stream, run, first)
+    N, begin = matrix.shape[1], np.int64(matrix.ctypes.data)
+    for k in range(count + AHEAD):
+        index = example_at(stream, run, first + k)
+        rows.starts[k] = begin + 8 * N * index
+        if k < count:
+            rows.labels[k] = signs[index]
     for k in range(count):
-        index, following = following, example_at(stream, run, first + k + 1)
-        row = array_at(address_of(rows, k), rows.entries, N)
-        source = array_at(np.int64(matrix.ctypes.data) + 8 * N * index, matrix, N)
-        for i in range(N):
-            row[i] = source[i]
-        for i in range(0, min(N, 2048), 8):
-            prefetch(matrix, following * N + i)
-        rows.labels[k] = signs[index]
+        source, row = array_at(rows.starts[k], matrix, N), array_at(address_of(rows, k), rows.entries, N)
+        if in_place and rows.starts[k] + 8 * rows.width <= begin + 8 * matrix.size:
+            for i in range(N - N % lanes(row), N):
+                row[np.uint64(i)] = source[np.uint64(i)]
+        else:
+            for i in range(N):
+                row[i] = source[i]
+            rows.starts[k] = address_of(rows, k)
 
 
 def _loop(
@@ -146,18 +162,37 @@ def _loop(
     matrix: Floats,
     signs: Floats,
 ) -> None:
-    rows = rows_for(
-        settings.N, teachers, 1 if settings.drift.sine or (settings.gaussian and table.shape[1] == 1) else _ROWS
-    )
+    alone, on_data = table.shape[1] == 1, signs.size > 0
+    in_place = on_data and alone and teachers.itemsize == matrix.itemsize
+    # Inputs ±1 that a fixed teacher labels are drawn and labelled a page at a time, as in the packed loop.
+    paged = not (on_data or settings.gaussian or settings.drift.sine)
+    singly = settings.drift.sine or (alone and not on_data)
+    rows = rows_for(settings.N, teachers, 1 if singly else _ROWS_IN_PLACE if in_place else _ROWS)
+    page, labels = rows.page, np.empty(rows.page.examples + 1)
     for place in range(runs.size):
         teacher, run, example, learners = teachers[place], runs[place], first, table[place]
+        sketch = sketch_of(
+            teacher if paged else np.ones(MAX_LANES, teachers.dtype), teacher.astype(np.float64).sum(), settings.tie
+        )
+        page_begin = page_end = first
         for stop in range(stops.size):
             while example < stops[stop]:
                 count = min(rows.labels.size, stops[stop] - example)
-                if signs.size:
-                    _copy_rows(stream, run, example, count, matrix, signs, rows)
+                if on_data:
+                    _fetch_rows(stream, run, example, count, matrix, signs, rows, in_place)
+                elif paged:
+                    if example == page_end:
+                        page_begin, page_end = example, min(example + page.examples, stops[-1])
+                        choose(stream, run, example, page_end - example, page)
+                        draw(stream, run, page_end - example, page)
+                        label(stream, run, page_end - example, page, sketch, labels)
+                    count = min(count, page_end - example)
+                    for k in range(count):
+                        row, index = array_at(address_of(rows, k), teacher, rows.width), example - page_begin + k
+                        unpack(input_on(page, index), settings.N, row)
+                        rows.labels[k] = labels[index]
                 else:
-                    choose(stream, run, example, count, rows.page)
+                    choose(stream, run, example, count, page)
                     draw_rows(settings, stream, run, count, labellers[place], rows)
                 for learner in learners:
                     if learner.failed_at == ALIVE:

@@ -71,7 +71,8 @@ def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
     function.__qualname__ = f"rule_{digest(real + source)}"  # its symbol must differ from every other rule's
     vectors = (*[types.CPointer(getattr(types, real))] * 3, types.int64, types.int64) if over_weights else ()
     signature = types.float64(types.CPointer(types.float64), *vectors)
-    return numba.cfunc(signature, cache=bool(folder), error_model="numpy")(function)
+    fused_products = {"contract"} if over_weights else False  # a pass over the weights is bound by its arithmetic
+    return numba.cfunc(signature, cache=bool(folder), error_model="numpy", fastmath=fused_products)(function)
 
 
 def native_outputs(rule: ValidatedRule, method: str, function: Any, inputs: dict[str, Floats]) -> dict[str, Floats]:

@@ -11,7 +11,7 @@ from pblab._engines.batch import Weights
 from pblab._engines.cpu.loops import Settings, apart, array_at, inlined
 from pblab._engines.cpu.native import Native, compiled
 from pblab._engines.cpu.overlaps import dot
-from pblab._engines.cpu.packed import Page, draw, input_on, page_for
+from pblab._engines.cpu.packed import Bits, Page, draw, input_on, page_for
 from pblab._engines.cpu.vectors import (
     MAX_LANES,
     add_where,
@@ -24,12 +24,15 @@ from pblab._engines.cpu.vectors import (
 from pblab._sources.normals import normal_pair
 from pblab._sources.stream import Stream, flipped, words
 
+AHEAD = 4  # rows beyond the last whose addresses are known, for prefetching
+
 
 class Rows(NamedTuple):
     """Room for some inputs, one after another, each filled up with zeros to the width."""
 
     entries: Weights
     width: int
+    starts: Integers  # each input's address: in `entries`, or in a data matrix
     labels: Floats
     page: Page
     radial: Integers  # the words for normal numbers, two to an integer
@@ -46,7 +49,9 @@ def rows_for(N: int, like: Weights, most: int) -> Rows:
     skip = (64 - np.int64(memory.ctypes.data) % 64) % 64 // memory.itemsize
     radial, angular = np.zeros(width // 4 + MAX_LANES, np.int64), np.zeros(width // 4 + MAX_LANES, np.int64)
     halves, normals = np.zeros(0, np.uint32), np.zeros(width + 4 * MAX_LANES, np.float32)
-    return Rows(memory[skip : skip + count * width], width, np.zeros(count), page, radial, angular, halves, normals)
+    entries = memory[skip : skip + count * width]
+    starts = np.int64(entries.ctypes.data) + np.arange(count + AHEAD) * width * entries.itemsize
+    return Rows(entries, width, starts, np.zeros(count), page, radial, angular, halves, normals)
 
 
 @inlined
@@ -72,6 +77,15 @@ def draw_normals(key: tuple[int, int], run: int, example: int, N: int, rows: Row
         firsts[j], seconds[j] = normal_pair(radial[j], angular[j])
 
 
+@inlined
+def unpack(bits: Bits, N: int, row: Weights) -> None:
+    down, across = filled(row, -1), filled(row, 2)
+    for vector in range(row.size // lanes(row)):
+        store(row, vector * lanes(row), add_where(bits, vector, down, across))
+    for i in range(N, row.size):
+        row[np.uint64(i)] = 0
+
+
 @apart
 def draw_rows(settings: Settings, stream: Stream, run: int, count: int, teacher: Weights, rows: Rows) -> None:
     """The page's chosen examples, with their labels."""
@@ -85,11 +99,7 @@ def draw_rows(settings: Settings, stream: Stream, run: int, count: int, teacher:
             for i in range(settings.N):
                 row[i] = settings.bias + settings.sigma * rows.normals[i]
         else:
-            bits, down, across = input_on(rows.page, k), filled(row, -1), filled(row, 2)
-            for vector in range(rows.width // lanes(row)):
-                store(row, vector * lanes(row), add_where(bits, vector, down, across))
-            for i in range(settings.N, rows.width):
-                row[np.uint64(i)] = 0
+            unpack(input_on(rows.page, k), settings.N, row)
         positive = dot(teacher, row) >= -settings.tie
         if stream.flip_below:
             positive ^= flipped(stream, run, example)

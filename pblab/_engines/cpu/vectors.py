@@ -248,7 +248,14 @@ def accumulate(typing: Any, total: Any, term: Any) -> Any:
     """A sum of scalars that the compiler may reorder, and so vectorise. Nothing else in its loop is reordered."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fadd(args[0], context.cast(builder, args[1], term, total), flags=("reassoc",))
+        return builder.fadd(
+            args[0],
+            context.cast(builder, args[1], term, total),
+            flags=(
+                "reassoc",
+                "contract",
+            ),
+        )
 
     return total(total, term), code
 
