@@ -24,6 +24,7 @@ import pblab
 from pblab.experiments import Experiment
 
 N, RUNS = 1000, 64
+Jobs = dict[str, tuple[Callable[[int], object], int]]  # each takes a number of examples, and has one that suits it
 
 
 def seconds(job: Callable[[], object], repeats: int) -> float:
@@ -68,10 +69,10 @@ def plugin(J: torch.Tensor, u: torch.Tensor, T: torch.Tensor) -> torch.Tensor:
 
 
 def lab(
-    rule: Any = "perceptron", n: int = N, bias: float = 0.5, runs: int = RUNS, **options: Any
+    rule: Any = "perceptron", n: int = N, bias: float = 0.5, runs: int = RUNS, inputs: str = "binary", **options: Any
 ) -> Callable[[int], object]:
     """A simulation of some number of examples in all, compiled already."""
-    problem = pblab.Problem(N=n, bias=bias, lambda2=0.287)
+    problem = pblab.Problem(N=n, bias=bias, lambda2=0.287, inputs=inputs)
 
     def job(examples: int) -> pblab.Curves:
         return pblab.simulate(rule, problem, [examples // runs / n], runs=runs, progress=False, **options)
@@ -80,8 +81,14 @@ def lab(
     return job
 
 
-def against_other_loops(experiment: Experiment, axes: Any, scale: int, repeats: int) -> None:
-    jobs: dict[str, tuple[Callable[[int], object], int]] = {
+def grid(problem: pblab.Problem | pblab.Data, runs: int) -> Callable[[int], object]:
+    """A sweep of 16 learning rates, which share their examples."""
+    options: dict[str, Any] = {"eta": np.arange(1, 17) / 10, "runs": runs, "theory": False, "progress": False}
+    return lambda examples: pblab.sweep("perceptron", [examples / 16 / runs / problem.N], problem=problem, **options)
+
+
+def on_the_model() -> Jobs:
+    return {
         "batched torch loop, float32": (torch_loop, 640),
         "NumPy loop": (numpy_loop, 640),
         **({"scikit-learn": (scikit_learn, 1000)} if importlib.util.find_spec("sklearn") else {}),
@@ -92,13 +99,63 @@ def against_other_loops(experiment: Experiment, axes: Any, scale: int, repeats: 
         "fused, a = 0.3": (lab(bias=0.3), 32_000),
         "fused, Hebb": (lab("hebb"), 32_000),
         "fused, tanh plugin": (lab(plugin), 32_000),
+        "fused, network": (lab("network"), 16_000),
+        "fused, bayes": (lab("bayes"), 16_000),
+        "fused, bayes+centred": (lab("bayes+centred"), 12_800),
+        "fused, decay": (lab(weight_decay=0.01), 32_000),
+        "fused, Gaussian inputs": (lab(inputs="gaussian"), 6400),
+        "sweep of 16, a = 0.3": (grid(pblab.Problem(bias=0.3, lambda2=0.287), 8), 128_000),
         "reduced, N = 10⁹": (lab(n=10**9, engine="reduced"), 128_000),
     }
+
+
+def on_data(rows: int, folder: Path) -> Jobs:
+    """Epochs over a matrix of 784 columns that no cache holds. Converting it for a peer is not timed."""
+    generator = np.random.default_rng(0)
+    inputs = 0.6 + 0.8 * generator.standard_normal((rows, 784))
+    labels = (inputs - 0.6) @ generator.standard_normal(784) + 5 * generator.standard_normal(rows) > 0
+    data, jobs = pblab.Data(inputs, labels, order="shuffled"), Jobs()
+    if importlib.util.find_spec("sklearn"):
+        from sklearn.linear_model import Perceptron
+
+        jobs["scikit-learn"] = (lambda count: Perceptron(max_iter=count // rows, tol=None).fit(inputs, labels), 4800)
+    if importlib.util.find_spec("river"):
+        from river.linear_model import Perceptron as Streaming
+
+        pairs, model = (
+            [(dict(enumerate(x.tolist())), bool(y)) for x, y in zip(inputs[:120], labels, strict=False)],
+            Streaming(),
+        )
+        jobs["river"] = (lambda count: [model.learn_one(*pairs[k % 120]) for k in range(count)], 12)
+    if importlib.util.find_spec("vowpalwabbit"):
+        from vowpalwabbit import Workspace
+
+        lines = (
+            f"{2 * y - 1} | " + " ".join(f"{k}:{value:.4f}" for k, value in enumerate(x))
+            for x, y in zip(inputs, labels, strict=True)
+        )
+        (folder / "data.vw").write_text("\n".join(lines))
+        flags = [
+            "--data",
+            str(folder / "data.vw"),
+            "--cache",
+            "--sgd",
+            "--loss_function=hinge",
+            "--holdout_off",
+            "--quiet",
+        ]
+        Workspace(arg_list=flags).finish()  # writes its binary cache
+        jobs["Vowpal Wabbit"] = (lambda count: Workspace(arg_list=[*flags, f"--passes={count // rows}"]).finish(), 1200)
+    jobs["fused"] = (lambda count: pblab.simulate("perceptron", data, [count / 784], progress=False), 4800)
+    return jobs | {"sweep of 16": (grid(data, 1), 76_800)}
+
+
+def race(experiment: Experiment, axes: Any, title: str, jobs: Jobs, scale: int, repeats: int) -> None:
     costs = [seconds(partial(job, size * scale), repeats) / (size * scale) * 1e9 for job, size in jobs.values()]
     for name, cost in zip(jobs, costs, strict=True):
-        experiment.report(f"{name}: {cost:,.0f} ns an example, {costs[0] / cost:.1f} times the torch loop's speed")
-    experiment.plot(axes, "loops", costs, range(len(jobs)), "o")
-    axes.set(xscale="log", xlabel="ns an example, one thread")
+        experiment.report(f"{title}, {name}: {cost:,.0f} ns an example, {costs[0] / cost:.2f} times the first's speed")
+    experiment.plot(axes, title, costs, range(len(jobs)), "o")
+    axes.set(xscale="log", xlabel="ns an example, one thread", title=title)
     axes.set_yticks(range(len(jobs)), list(jobs))
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
@@ -139,7 +196,7 @@ def scaling(experiment: Experiment, panels: Any, scale: int, repeats: int) -> No
 def waits(experiment: Experiment) -> None:
     """What a user waits for, apart from the examples."""
     problem = pblab.Problem(bias=0.5, lambda2=0.287)
-    for rule in ("hebb", "perceptron", "adatron", "margin", plugin):
+    for rule in ("hebb", "perceptron", "adatron", "margin", plugin, "bayes", "network"):
         took = seconds(partial(pblab.theory.solve, rule, problem, 1e4), 3)
         experiment.report(f"the theory of {getattr(rule, '__name__', rule)} to t = 10⁴: {took:.2f} s")
     dense = seconds(lambda: pblab.simulate("perceptron", problem, np.arange(10**5) / N, runs=8), 3)
@@ -158,7 +215,7 @@ def waits(experiment: Experiment) -> None:
         experiment.report(f"the same with a new rule: {new:.1f} s; with an empty cache: {cold:.1f} s")
         python("-m", "pblab", "new", "mine")
         took = python(*command, "mine.py", "--bias", "0.5")
-        experiment.report(f"pblab run on a new plugin, with the theory for random teachers: {took:.0f} s")
+        experiment.report(f"pblab run on a new plugin, with the theory for random teachers: {took:.1f} s")
         run = partial(pblab.simulate, "perceptron", problem, runs=RUNS, theory=False, progress=False)
         run(0, out=Path(folder, "imports"))
         began, work = time.perf_counter(), time.thread_time()
@@ -191,17 +248,19 @@ def main() -> None:
     device, cores = experiment.options.device, torch.get_num_threads()
     scale, repeats = experiment.size((100, 3), (1, 1))
     experiment.report(f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, {cores} threads")
-    figure, panels = experiment.figure(columns=3 if device == "cpu" else 4)
+    figure, grid_of_panels = experiment.figure(columns=2 if device == "cpu" else 3, rows=2)
+    panels = grid_of_panels.T.ravel()
     if device != "cpu":
-        against_the_gpu(experiment, panels[3], device)
+        against_the_gpu(experiment, panels[4], device)
     all_cores = seconds(partial(lab(), 64_000 * scale), repeats)
-    with threadpool_limits(1):
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
         torch.set_num_threads(1)
         experiment.report(
             f"{cores} threads: {seconds(partial(lab(), 64_000 * scale), repeats) / all_cores:.2f} times one"
         )
-        against_other_loops(experiment, panels[0], scale, repeats)
-        scaling(experiment, panels[1:3], scale, repeats)
+        race(experiment, panels[0], "the model", on_the_model(), scale, repeats)
+        race(experiment, panels[1], "data", on_data(120 * scale, Path(folder)), scale, repeats)
+        scaling(experiment, panels[2:4], scale, repeats)
     torch.set_num_threads(cores)
     if not experiment.quick:
         waits(experiment)

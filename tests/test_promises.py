@@ -2,11 +2,12 @@
 
 import dataclasses
 import inspect
+import re
 import shutil
 
 import numpy as np
 import pytest
-from support import QUANTITIES, ROOT, SHIPPED
+from support import QUANTITIES, ROOT, SHIPPED, small_data
 
 import pblab
 from pblab._cli import pblab as command_line
@@ -19,20 +20,25 @@ def plain_signature(function):
     return str(inspect.Signature(parameters))
 
 
-def interface():
-    public = {name: getattr(pblab, name) for name in pblab.__all__ if name not in ("theory", "Rule")}
+def public_names():
+    public = {name: getattr(pblab, name) for name in pblab.__all__ if name not in ("theory", "remedies")}
+    public |= {f"remedies.{name}": getattr(pblab.remedies, name) for name in pblab.remedies.__all__}
     public |= {f"theory.{name}": getattr(pblab.theory, name) for name in pblab.theory.__all__}
-    public |= {
-        f"{verb.__name__}()": inspect.signature(verb).return_annotation for verb in (pblab.tune, pblab.check_rule)
-    }
-    for name, value in {**public, "experiments.Experiment": Experiment}.items():
-        if inspect.isfunction(value) or value in (pblab.Problem, pblab.Start, Experiment):
+    verbs = (pblab.tune, pblab.check_rule, pblab.train)
+    public |= {f"{verb.__name__}()": inspect.signature(verb).return_annotation for verb in verbs}
+    return public | {"experiments.Experiment": Experiment}
+
+
+def interface():
+    for name, value in public_names().items():
+        built = value in (pblab.Problem, pblab.Start, pblab.Data, Experiment) or name.startswith("remedies")
+        if inspect.isfunction(value) or built:
             yield name + plain_signature(value)
         if inspect.isclass(value):
             fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
             for member in sorted({*fields, *vars(value)}):
                 if not member.startswith("_"):
-                    method = vars(value).get(member)
+                    method = getattr(vars(value).get(member), "__func__", vars(value).get(member))
                     yield f"{name}.{member}" + (plain_signature(method) if inspect.isfunction(method) else "")
             yield name
     for name in SHIPPED:
@@ -47,6 +53,22 @@ def interface():
 
 def test_the_public_interface():
     assert sorted(interface()) == (ROOT / "tests/data/interface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("name", public_names())
+def test_a_docstring_names_every_argument(name):
+    value = public_names()[name]
+    methods = [getattr(value, key) for key in vars(value) if key[0] != "_"] if inspect.isclass(value) else []
+    assert all(
+        inspect.getdoc(method) for method in methods if inspect.isroutine(method) and method.__name__ != "forward"
+    )
+    arguments = inspect.signature(value).parameters if inspect.isfunction(value) else ()
+    assert value.__doc__ and [key for key in arguments if not re.search(rf"\b{key}\b", value.__doc__)] == []
+
+
+@pytest.mark.parametrize("name", command_line.commands)
+def test_a_commands_help_has_an_example(name, cli):
+    assert f"  pblab {name}" in cli(f"{name} --help")[1]
 
 
 def signs(values):
@@ -90,3 +112,36 @@ def test_a_folder_of_format_1_loads_and_resumes(engine):
     for name in QUANTITIES:
         np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
         np.testing.assert_allclose(getattr(resumed, name), getattr(fresh, name), atol=1e-9)
+
+
+FURTHER = dataclasses.replace(PROBLEM, inputs="gaussian", training_set=20, drift=0.1)
+STORED = {
+    "memory": lambda t, **out: pblab.simulate("bayes+centred+averaged", FURTHER, t, runs=2, **out),
+    "decay": lambda t, **out: pblab.simulate("bayes", pblab.Problem(N=12), t, weight_decay=0.1, runs=2, **out),
+    "data": lambda t, **out: pblab.simulate("logistic", small_data(order="shuffled", test=0.2), t, runs=2, **out),
+    "sweep": lambda t, **out: pblab.sweep("margin", t, N=12, eta=[1, 2], theory=False, figures=False, **out).curves(1),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The theory")
+@pytest.mark.usefixtures("no_figure")
+@pytest.mark.parametrize("kind", STORED)
+def test_a_folder_of_format_2_loads_and_resumes(kind):
+    """Its numbers also pin the streams of Gaussian inputs, a finite set, a drift and a shuffle."""
+    shutil.copytree(ROOT / "tests/data/format2" / kind, "run")
+    stored = pblab.load("run").curves(1) if kind == "sweep" else pblab.load("run")
+    fresh, resumed = STORED[kind]([0, 1, 5, 9]), STORED[kind]([0, 1, 5, 9], out="run")
+    for name in (*QUANTITIES, *["E_t"] * (fresh.E_t is not None)):
+        np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
+        np.testing.assert_allclose(getattr(resumed, name), getattr(fresh, name), atol=1e-9)
+    for name, rows in fresh.memory.items():
+        np.testing.assert_allclose(resumed.memory[name], rows, atol=1e-9)
+
+
+def test_a_stored_trained_rule_opens():
+    stored, again = (
+        pblab.load_rule(ROOT / "tests/data/format2/trained"),
+        pblab.train("network", pblab.Problem(), 1, steps=2),
+    )
+    for pair in zip(stored.parameters(), again.rule.parameters(), strict=True):
+        np.testing.assert_allclose(*(weights.detach() for weights in pair), atol=1e-7)

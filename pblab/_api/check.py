@@ -34,7 +34,11 @@ class RuleReport:
 
 @default_modes()
 def check_rule(rule: RuleLike) -> RuleReport:
-    """Test a rule's contract, and say which engine it gets. A breach raises a ValueError with its line and a remedy."""
+    """Test a rule's contract, and say which engine it gets. A breach raises a ValueError with its line and a remedy.
+
+    Args:
+        rule: As in `simulate`.
+    """
     checked = ValidatedRule(as_rule(rule))
     name = name_of(checked.rule)
     try:

@@ -71,10 +71,11 @@ def sweep(
 ) -> Sweep:
     """Simulate every combination of rules and settings, on the same examples wherever the problem is the same.
 
-    Every cell is checked before any starts. The arguments that are not listed here are `simulate`'s.
+    Every cell is checked before any starts.
 
     Args:
         rules: One, several, or a mapping from labels to rules.
+        times, start, student, teacher, runs, seed, engine, device, dtype, overwrite, progress: As in `simulate`.
         out: A folder, in which each cell becomes a run folder. The same call again does only what is missing.
             Without it the results stay in memory.
         problem: A `Problem` or `Data`, for the settings that no axis overrides.

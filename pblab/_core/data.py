@@ -18,6 +18,7 @@ from pblab._core.validation import Floats, as_array, one_of, real, require_memor
 ORDERS = ("random", "shuffled", "given")
 MAX_THEORY_N = 5000  # the eigenvectors then take about half a minute, and the matrices 1.6 GB
 _BLOCK = 2**20  # numbers that are handled at once, so that no step needs another copy of the matrix
+_ROWS_AT_ONCE = 4096  # likewise for a covariance, whose products need many rows to be fast
 
 
 class Data:
@@ -164,8 +165,8 @@ class Data:
         share, inputs = (self.labels > 0).mean(), self.inputs
         lines = [repr(self)[6:-1], f"classes: {share:.1%} are +1 and {1 - share:.1%} are −1", f"bias: {self.bias:.3f}"]
         if min(inputs.shape) <= MAX_THEORY_N:
-            centred = inputs - self.mean
-            products = centred.T @ centred if self._count >= self.N else centred @ centred.T
+            wide = self._count < self.N  # the products of the rows then have the same spectrum, and are fewer
+            products = (centred := inputs - self.mean) @ centred.T if wide else _moments(inputs, self.labels != 0)[1]
             rank = np.trace(products) ** 2 / (products**2).sum()
             lines.append(f"effective rank: {rank:.1f}, which is (tr Σ)²/tr Σ² for the covariance Σ")
         return "\n".join(lines)
@@ -176,12 +177,15 @@ def class_moments(data: Data, test: bool = False) -> list[tuple[float, float, Fl
     if data.N > MAX_THEORY_N:
         raise ValueError(f"{data!r} is too wide for covariances: the theory and the twin stop at N = {MAX_THEORY_N:,}.")
     inputs, labels = (data.test_inputs, data.test_labels) if test else (data.inputs, data.labels)
-    found = []
-    for label in np.unique(labels).tolist():
-        rows = inputs[labels == label]
-        rows -= (mean := rows.mean(0))
-        found.append((label, len(rows) / len(inputs), mean, rows.T @ rows / len(rows)))
-    return found
+    classes = ((label, labels == label) for label in np.unique(labels).tolist())
+    return [(label, float(rows.mean()), *_moments(inputs, rows)) for label, rows in classes]
+
+
+def _moments(inputs: Floats, chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """The mean and the covariance of some rows."""
+    mean, places = chosen @ inputs / chosen.sum(), np.flatnonzero(chosen)
+    blocks = (inputs[rows] - mean for rows in np.array_split(places, 1 + places.size // _ROWS_AT_ONCE))
+    return mean, np.asarray(sum(block.T @ block for block in blocks) / places.size)
 
 
 def _read_only(view: Floats) -> Floats:

@@ -23,12 +23,21 @@ _BLOCK = 8192
 
 
 def error_rates(bias: ArrayLike, lambda1: ArrayLike, lambda2: ArrayLike, omega: ArrayLike) -> tuple[Floats, Floats]:
-    """(p_up, p_down): how often the clean teacher says +1 and the student −1, and the reverse. Broadcasts."""
+    """(p_up, p_down): how often the clean teacher says +1 and the student −1, and the reverse.
+
+    bias, lambda1, lambda2 and omega are as in `generalization_error`.
+    """
     return _rates(*_checked(bias, lambda1, lambda2, omega), each=True)
 
 
 def generalization_error(bias: ArrayLike, lambda1: ArrayLike, lambda2: ArrayLike, omega: ArrayLike) -> Floats:
-    """E_g = p_up + p_down, for large N and against the clean teacher. Without bias it is θ/π. Broadcasts."""
+    """E_g = p_up + p_down, for large N and against the clean teacher. Without bias it is θ/π.
+
+    Args:
+        bias: The mean a of an input's entries. All four broadcast.
+        lambda1, lambda2: The overlaps of the student's and the teacher's directions with the bias vector.
+        omega: The cosine of the angle θ between student and teacher.
+    """
     up, down = _rates(*_checked(bias, lambda1, lambda2, omega), each=False)
     return up + down
 

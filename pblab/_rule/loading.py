@@ -82,6 +82,7 @@ def load_rule(name_or_path: str | os.PathLike[str], /, **parameters: Any) -> Rul
     Remedies follow with "+", as in "bayes+centred".
 
     Args:
+        name_or_path: What to load, with any remedies.
         parameters: Values for the parameters of the rule and of its remedies.
     """
     rule, known = None, functools.cache(origins)

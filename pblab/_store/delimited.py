@@ -15,7 +15,7 @@ from pblab._core.validation import Floats, suggestion, warn
 _SEPARATORS = "\t;|, "  # a comma comes late, since it may be a decimal one
 _SAMPLE = 200  # lines that decide the separator and the width
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|true|false", re.IGNORECASE)
-_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")  # a thousand times more with one meaning than with the other
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand times more with one meaning than with the other
 _INDICES, _ROW_NUMBERS = (["0", "1", "2"], ["1", "2", "3"]), "(row numbers)"
 
 Row = tuple[int, list[str]]  # its line's number, and its cells
@@ -128,14 +128,18 @@ def read_delimited(text: str, name: str, label: str | int | None, drop: list[Any
         raise ValueError(f"{name} has a decimal comma in {marks['comma']}, and a point in {marks['point']}. Use one.")
     if "grouped" in marks and "comma" not in marks:
         raise ValueError(f"{name}, {marks['grouped']}: a comma may mark decimals or thousands. Write 1234 or 1.234.")
+    if "point" in marks and "decimal point" not in marks and separator == ";":  # as where commas mark decimals
+        raise ValueError(f"{name}, {marks['point']}: a point may mark decimals or thousands. Write 1234 or 1.2340.")
     return inputs[: len(labels)], labels
 
 
 def _store(cells: list[str], row: Floats, marks: dict[str, str], where: str) -> int | None:
     """Notes the decimal marks that it meets. Returns the place of a cell that is no number."""
     joined = "".join(cells)
-    if "." in joined:
+    if "." in joined and "decimal point" not in marks:
         marks.setdefault("point", where)
+        if not all(_GROUPED.fullmatch(cell.strip()) for cell in cells if "." in cell):
+            marks["decimal point"] = where
     try:
         row[:] = cells
         if np.isfinite(row).all() and "_" not in joined:

@@ -10,7 +10,7 @@ class Centred(Remedy):
     """ξ → [ξ − (1 − keep) μ (μ·ξ)/|μ|²] N/(P − |μ|²)
 
     Shrink each step along the running mean input μ, and restore its length elsewhere. P is the running mean of |ξ|².
-    The field stays J·ξ. This is an on-line form of the centring that Rae, Heimel and Coolen (2000) rule out in advance.
+    The field stays J·ξ. Rae, Heimel and Coolen (2000) note that a learner cannot centre in advance; this does it on-line.
 
     Args:
         rule: The rule to wrap.

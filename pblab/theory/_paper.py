@@ -46,7 +46,11 @@ class PhaseOne:
 
 
 def phase_one(problem: Problem, start: Start, *, eta: float = 1.0) -> PhaseOne:
-    """Phase I from a start with S of order √N, up to O(N^−½) (section 4)."""
+    """Phase I from a start with S of order √N, up to O(N^−½) (section 4).
+
+    Args:
+        problem, start, eta: As in `simulate`. The problem needs a `lambda2`, and η is a number.
+    """
     lambda2 = _noiseless(problem)
     start_in_frame(problem, start, lambda2)
     if not start.S:
@@ -57,7 +61,11 @@ def phase_one(problem: Problem, start: Start, *, eta: float = 1.0) -> PhaseOne:
 
 
 def lattice_law(problem: Problem, *, Q: float, R: float, eta: float = 1.0, through: float = 0.0) -> Law:
-    """Equation (13): on the sites Sₙ = through + nηa², w(Sₙ₊₁)/w(Sₙ) = p_up(Sₙ)/p_down(Sₙ₊₁)."""
+    """Equation (13): on the sites Sₙ = through + nηa², w(Sₙ₊₁)/w(Sₙ) = p_up(Sₙ)/p_down(Sₙ₊₁).
+
+    Args:
+        problem, Q, R, eta, through: As in `stationary_law`. η is a number.
+    """
     lambda2, (J, theta) = _noiseless(problem), length_and_angle(problem, Q, R)
     spacing, through = positive("eta", eta) * problem.bias**2, real("through", through)
     reach = math.ceil(10 * math.sqrt(J * theta / spacing)) + 2  # the law is narrower than √(Jθ·spacing)
@@ -71,7 +79,10 @@ def lattice_law(problem: Problem, *, Q: float, R: float, eta: float = 1.0, throu
 def offset_variance(problem: Problem, t: ArrayLike, E_g: ArrayLike, *, eta: float = 1.0) -> Floats:
     """Equation (14): the variance of the lattice's offset at each time, (ηaσ)² ∫E_g dt.
 
-    E_g is one number, or a value for each time. Before the first time it is taken as constant.
+    Args:
+        problem, eta: As in `simulate`. η is a number.
+        t: Rising times.
+        E_g: One number, or a value for each time. Before the first time it is taken as constant.
     """
     require_problem(problem)
     times, errors = np.broadcast_arrays(np.atleast_1d(np.asarray(t, dtype=np.float64)), E_g)
@@ -80,7 +91,12 @@ def offset_variance(problem: Problem, t: ArrayLike, E_g: ArrayLike, *, eta: floa
 
 
 def asymptote(problem: Problem, t: ArrayLike) -> Floats:
-    """Equation (21): E_g → [2/(3π³σ²)]^⅓ exp(−λ₂²/3σ²) t^−⅓, whatever η is."""
+    """Equation (21): E_g → [2/(3π³σ²)]^⅓ exp(−λ₂²/3σ²) t^−⅓, whatever η is.
+
+    Args:
+        problem: Under bias it needs a `lambda2`.
+        t: One time or several.
+    """
     variance = sigma(require_problem(problem)) ** 2
     scale = (2 / (3 * math.pi**3 * variance)) ** (1 / 3) * math.exp(-(_noiseless(problem) ** 2) / (3 * variance))
     with np.errstate(divide="ignore"):
