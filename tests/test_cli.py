@@ -147,3 +147,16 @@ def test_help_does_not_import_torch():
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "--lambda2" in printed and "...\n" not in printed.partition("Commands:")[2].partition("Usage")[0]
     assert not {"torch", "numba"} & set(printed.splitlines()[-1].split())
+
+
+def test_without_the_extras_the_rest_works_and_what_needs_one_names_it(cli, monkeypatch, no_figure):
+    for name in ("pandas", "sklearn", "sklearn.datasets", "distributed", "triton"):
+        monkeypatch.setitem(sys.modules, name, None)
+    Path("table.csv").write_text("1,2,0\n3,1,1\n0,5,0\n")
+    assert cli("run hebb perceptron --data table.csv --t-max 1 --no-theory")[0] == 0
+    for line, extra in (
+        ("run hebb --data digits", 'extra "data"'),
+        ("sweep hebb --scheduler tcp://localhost:1", "[cluster]"),
+    ):
+        status, _, err = cli(line)
+        assert status == 2 and extra in err

@@ -20,7 +20,7 @@ def test_examples(page, cli):
     for language, text in blocks(page):
         if language == "console":
             for line in re.findall(r"^\$ pblab (.*)", text, re.MULTILINE):
-                status, out, err = cli(line)
+                status, out, err = cli(line.partition(" #")[0])
                 assert status == 0 and "DISAGREES" not in out, err
         elif file := re.match(r"# (\w+\.py)\n", text):
             Path(file[1]).write_text(text, encoding="utf-8")
@@ -30,5 +30,5 @@ def test_examples(page, cli):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    targets = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -123,7 +123,7 @@ def _verdict(curves: Curves, theory: Curves) -> Agreement:
     # Near the ends of a dtype's range a run fails by chance; anywhere else the theory should have foreseen it.
     unforeseen = bool((~survived & (theory.J > 1e-8) & (theory.J < 1e8)).any())
     notes = []
-    if (early := relaxing.mean(0) >= 0.5).any():
+    if (early := relaxing.mean(0) >= 0.5).any() and predicted.any():
         skipped = f"{early.sum()} of {t.size} times, the last at t = {t[early].max():.3g}"
         notes.append(f"Skipped {skipped}: the first examples, and S relaxing (phase II).")
     if (relaxing.any(0) & ~early).any():

@@ -10,7 +10,7 @@ class Centred(Remedy):
     """ξ → [ξ − (1 − keep) μ (μ·ξ)/|μ|²] N/(P − |μ|²)
 
     Shrink each step along the running mean input μ, and restore its length elsewhere. P is the running mean of |ξ|².
-    The field stays J·ξ. Rae, Heimel and Coolen (2000) note that a learner cannot centre in advance; this does it on-line.
+    The field stays J·ξ. It answers the bias of Rae, Heimel and Coolen (2000) without knowing the mean in advance.
 
     Args:
         rule: The rule to wrap.
