@@ -3,10 +3,12 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from support import BIASED, QUANTITIES
+from support import BIASED, QUANTITIES, assert_identical
 
 import pblab
 from pblab import Problem, Start, compare, simulate
+from pblab._api import prediction
+from pblab._api.workers import Workers
 from pblab.theory import _fields
 
 
@@ -104,3 +106,14 @@ def test_loaded_curves_use_their_stored_theory_or_ask_for_the_rule(curves):
     assert compare(pblab.load("bare.npz"), rule="perceptron").agrees
     simulate(lambda J, u, T: u * T < 0, Problem(N=200), 3, runs=16, out="run").save("whole.npz")
     assert compare(pblab.load("run")).agrees and compare(pblab.load("whole.npz")).agrees
+
+
+def test_a_long_theory_moves_to_other_processes_and_keeps_its_numbers(monkeypatch):
+    curves, rounds, remote_map = simulate("perceptron", Problem(N=200, bias=0.5), 1, runs=8), [], Workers.map
+    here = compare(curves).theory
+    monkeypatch.setattr(Workers, "map", lambda self, task, calls: rounds.append(calls) or remote_map(self, task, calls))
+    monkeypatch.setattr(prediction, "_ALONE_SECONDS", 0)
+    monkeypatch.setattr(prediction, "usable_cores", lambda: 2)
+    torch.set_num_threads(2)
+    assert_identical(apart := compare(curves).theory, here)
+    assert rounds and apart.meta == here.meta

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pblab._api.job import Job, versions
+from pblab._api.prediction import over_cores
 from pblab._api.simulation import Simulation, asked_for
 from pblab._core.curves import Curves
 from pblab._core.validation import Floats, warn
@@ -162,7 +164,8 @@ def theory_in_folder(
     settings = {**setup.settings(), "method": method, "versions": versions(), "identity": identity(setup)}
     with folder.locked():
         folder.check_resumable(settings, overwrite)
-        theory = averaged(setup, t, method, solved)
+        with over_cores(torch.get_num_threads(), solved) as starmap:
+            theory = averaged(setup, t, method, starmap)
         folder.clear()
         folder.write_settings(settings)
         write_npz(theory, folder.path / THEORY)

@@ -148,7 +148,7 @@ class Driver:
         if cell.checkpointer and (stored := cell.checkpointer.begin()):
             self._keep_theory(cell, stored)
         elif self.theory:
-            batch = cell.job.batch
+            batch = (cell.job.on_threads(0) if self.workers else cell.job).batch  # a worker starts none of its own
             arguments = (batch, cell.simulation.marks / batch.setup.problem.N, batch.lambda2())
             call = (self.workers.call, theory_of, *arguments) if self.workers else (theory_of, *arguments, self._solved)
             cell.solving = _submit(self._beside, *call)

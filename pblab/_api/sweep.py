@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import math
-import multiprocessing
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -18,7 +17,7 @@ from pblab._api.grid import NOT_GIVEN, cells, listed
 from pblab._api.job import Job
 from pblab._api.rows import planned_rows, results_of
 from pblab._api.study import Sweep, finished_cells
-from pblab._api.workers import Workers, pack
+from pblab._api.workers import Workers, can_go_to_processes
 from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
 from pblab._core.host import free_memory, usable_cores
@@ -170,13 +169,9 @@ def _check_folder(folder: RunFolder, jobs: Mapping[str, Job], overwrite: bool, b
 
 def _can_use_processes(jobs: list[Job]) -> bool:
     """Theories, figures and the torch engine hold Python's lock, so threads would take turns."""
-    if multiprocessing.current_process().daemon or isinstance(jobs[0].batch.setup.problem, Data):  # one copy of those
-        return False
-    try:
-        pack([(job.batch.setup.rule, job.batch.setup.eta) for job in jobs])
-    except Exception:  # a lock or an open file
-        return False
-    return True
+    setups = [job.batch.setup for job in jobs]
+    one_copy = isinstance(setups[0].problem, Data)
+    return not one_copy and can_go_to_processes([(setup.rule, setup.eta) for setup in setups])
 
 
 def _bundles(all_cells: list[Cell], workers: int, apart: bool) -> tuple[list[list[Cell]], int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import multiprocessing
 import pickle
 import signal
 import sys
@@ -44,6 +45,15 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
 def pack(call: Any) -> tuple[bytes, dict[tuple[str, ...], Data]]:
     (packer := _Packer(file := io.BytesIO())).dump(call)
     return file.getvalue(), packer.data
+
+
+def can_go_to_processes(value: Any) -> bool:
+    """A pool's worker may start none, and a lock or an open file cannot be sent."""
+    try:
+        pack(value)
+    except Exception:
+        return False
+    return not multiprocessing.current_process().daemon
 
 
 def _execute(payload: bytes, data: dict[tuple[str, ...], Data]) -> Any:

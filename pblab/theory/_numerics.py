@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -59,14 +59,15 @@ def joined(pieces: list[Any]) -> Callable[[Floats], Floats]:
 
 
 def interpolate_adaptively(
-    x: Floats, evaluate: Callable[[int], Floats], tolerance: Callable[[int], Floats | float], parts: int
+    x: Floats, evaluate: Callable[[list[int]], Iterable[Floats]], tolerance: Callable[[int], Floats | float], parts: int
 ) -> Floats:
     """`evaluate` at every index of the rising x, as far as it can by interpolating a few.
 
-    It starts with equal parts. A part is halved until its middle value is where its neighbours predict it.
+    It starts with equal parts. A part is halved until its middle value is where its neighbours predict it. `evaluate`
+    is given all the indices of one round of halving, so that it can work on them side by side.
     """
     first = np.unique(np.abs(x - np.linspace(x[0], x[-1], parts + 1)[:, None]).argmin(1)).tolist()
-    known = {index: evaluate(index) for index in first}
+    known = dict(zip(first, evaluate(first), strict=True))
 
     def between(left: int, points: Floats) -> Floats:
         order = sorted(known)
@@ -76,13 +77,11 @@ def interpolate_adaptively(
         return np.tensordot(np.array(basis).T, np.array([known[index] for index in near]), 1)
 
     pending = list(itertools.pairwise(first))
-    while pending:
-        left, right = pending.pop(0)
-        if right - left > 1:
-            middle = left + 1 + int(np.abs(x[left + 1 : right] - (x[left] + x[right]) / 2).argmin())
-            guess = between(left, x[middle : middle + 1])[0]
-            value = known[middle] = evaluate(middle)
-            allowed = tolerance(middle)
+    while wide := [(left, right) for left, right in pending if right - left > 1]:
+        middles = [a + 1 + int(np.abs(x[a + 1 : b] - (x[a] + x[b]) / 2).argmin()) for a, b in wide]
+        pending = []
+        for (left, right), middle, value in zip(wide, middles, evaluate(middles), strict=True):
+            guess, known[middle], allowed = between(left, x[middle : middle + 1])[0], value, tolerance(middle)
             if not ((np.abs(value - guess) <= allowed) | (np.isnan(value) & np.isnan(guess)) | np.isinf(allowed)).all():
                 pending += [(left, middle), (middle, right)]
     result = np.empty((x.size, *known[0].shape))
@@ -92,5 +91,5 @@ def interpolate_adaptively(
         if right - left > 1:
             result[left + 1 : right] = between(left, x[left + 1 : right])
             if np.isnan(result[left + 1])[np.isfinite(known[left] + known[right])].any():
-                result[left + 1 : right] = [evaluate(index) for index in range(left + 1, right)]  # a neighbour is NaN
+                result[left + 1 : right] = list(evaluate([*range(left + 1, right)]))  # a neighbour is NaN
     return result

@@ -1,19 +1,17 @@
 """Whole learning curves: for one teacher, for given ones, and averaged over random ones."""
 
 import dataclasses
-import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from pblab._compiler.calling import default_modes
 from pblab._core.curves import QUANTITIES, Curves, as_fields, quantities, root_mean_square
 from pblab._core.data import Data
-from pblab._core.host import exclusive
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.times import example_counts, in_spans
 from pblab._core.validation import Floats, one_of, warn
@@ -21,14 +19,13 @@ from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
 from pblab.theory._fields import panel_rule
-from pblab.theory._model import Model
 from pblab.theory._numerics import interpolate_adaptively
 from pblab.theory._on_data import theory_on_data
+from pblab.theory._one_teacher import solve_teacher
 from pblab.theory._scope import NoTheory, require_theory
-from pblab.theory._stationary import Stationary
 from pblab.theory._symmetry import is_symmetric
-from pblab.theory._transient import Transient
 
+Starmap = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]  # how several teachers are solved, and where
 METHODS = ("exact", "mean-field")
 _J = QUANTITIES.index("J")
 
@@ -64,8 +61,7 @@ def solve(
     return curves
 
 
-def averaged(setup: LearningSetup, t: Floats, method: str, solved: Callable[[], object] = bool) -> Curves:
-    """`solved` is called after each teacher."""
+def averaged(setup: LearningSetup, t: Floats, method: str, starmap: Starmap = itertools.starmap) -> Curves:
     problem = setup.problem
     if isinstance(problem, Data):
         if method != "exact":
@@ -81,7 +77,7 @@ def averaged(setup: LearningSetup, t: Floats, method: str, solved: Callable[[], 
     weights *= np.exp((problem.N - 3) / 2 * np.log1p(-((lambda2 / bias_length(problem)) ** 2)))
     weights /= weights.sum()
     rarity = np.exp(np.maximum((lambda2 / problem.bias) ** 2 - 4, 0) / 2)
-    solver = _Solver(setup, t, method, solved)
+    solver = _Solver(setup, t, method, starmap)
     table = solver.table(lambda2, rarity)
     known = np.isfinite(table).all((1, 2), keepdims=True)
     share = weights[:, None, None, None] * known
@@ -99,10 +95,10 @@ def for_teachers(
     lambda2: Floats,
     method: str = "exact",
     starts: Sequence[Start] | None = None,
-    solved: Callable[[], object] = bool,
+    starmap: Starmap = itertools.starmap,
 ) -> Curves:
     """One row for each λ₂, or one for all if they are the same. With `starts`, each has its own."""
-    solver = _Solver(setup, t, method, solved)
+    solver = _Solver(setup, t, method, starmap)
     if starts:
         pairs, tables = list(zip(starts, lambda2, strict=True)), {}
         for start, value in dict.fromkeys(pairs):
@@ -122,7 +118,7 @@ class _Solver:
     setup: LearningSetup
     t: Floats
     method: str
-    solved: Callable[[], object]
+    starmap: Starmap
     rough: dict[float, list[float]] = dataclasses.field(default_factory=dict)
     symmetric: bool = False
     endings: list[tuple[float, float, str]] = dataclasses.field(default_factory=list)
@@ -140,7 +136,7 @@ class _Solver:
         except NoTheory as reason:
             self.refusal = str(reason)
             return np.full((lambda2.size, 2, len(self.names), self.t.size), np.nan)
-        table = self._one(lambda2[0])[None] if lambda2.size == 1 else self._several(lambda2, rarity)
+        table = np.array([*self._each(lambda2)]) if lambda2.size == 1 else self._several(lambda2, rarity)
         Q, R, S = (np.full(across.shape, value) for value in (start.Q, start.R, start.S))
         first = quantities(problem.bias, lambda2[:, None], Q, R, S, across)
         first |= {f"memory/{memory.key}": 0 * Q + memory.initial for memory in self.setup.rule.numbers}
@@ -162,40 +158,18 @@ class _Solver:
 
         parts = 2 if self.symmetric else 4
         with np.errstate(all="ignore"):
-            smooth = interpolate_adaptively(x, lambda k: _smoothed(self._one(x[k])), tolerance, parts)
+            smooth = interpolate_adaptively(x, lambda ks: map(_smoothed, self._each(x[ks])), tolerance, parts)
             table = np.array([_restored(row) for row in smooth])[rows]
         table[:, 0, np.isin(self.names, ["S", "lambda1"])] *= np.where(lambda2 == x[rows], 1, -1)[:, None, None]
         return table
 
-    def _one(self, lambda2: float) -> Floats:
-        # The arrays are small: more threads gain nothing, and stall when the cores are busy.
-        with exclusive(), _blas().limit(limits=1), np.errstate(all="ignore"):
-            result = self._follow(lambda2)
-        self.solved()
-        return result
-
-    def _follow(self, lambda2: float) -> Floats:
-        model, closure = Model(self.setup, lambda2, self.t[-1]), self.method == "mean-field"
-        t, columns = np.unique(self.t, return_inverse=True)
-        result = np.full((2, len(self.names), t.size), np.nan)
-        stage: Transient | Stationary = (transient := Transient(model, closure))
-        if (early := t <= transient.end).any():
-            result[..., early] = transient.moments(t[early])
-        rough = transient.rough
-        if transient.settled:
-            stage = Stationary(model, transient, closure)
-            if model.bias:
-                rough = [rough[0] if rough else transient.end, stage.relaxed]
-            try:
-                if (late := ~early & (t <= stage.end)).any():
-                    result[..., late] = stage.moments(t[late])
-            except NoTheory as error:
-                stage.end, stage.reason = transient.end, str(error)
-        spans = [span for span in (rough, self.rough.get(lambda2)) if span and span[1]] or [[0.0, 0.0]]
-        self.rough[lambda2] = [min(first for first, _ in spans), max(last for _, last in spans)]
-        if stage.reason and stage.end < t[-1]:
-            self.endings.append((stage.end, lambda2, stage.reason))
-        return result[..., columns]
+    def _each(self, overlaps: Floats) -> Iterator[Floats]:
+        calls = [(self.setup, self.t, lambda2, self.method == "mean-field") for lambda2 in overlaps]
+        for lambda2, (moments, rough, end, reason) in zip(overlaps, self.starmap(solve_teacher, calls), strict=True):
+            spans = [span for span in (rough, self.rough.get(lambda2)) if span and span[1]] or [[0.0, 0.0]]
+            self.rough[lambda2] = [min(first for first, _ in spans), max(last for _, last in spans)]
+            self.endings += [(end, lambda2, reason)] if reason else []
+            yield moments
 
     def curves(self, table: Floats, lambda2: Floats) -> Curves:
         rough = [self._rough_span(value) for value in np.nan_to_num(lambda2, nan=self.setup.problem.bias)]
@@ -219,11 +193,6 @@ class _Solver:
         below, above = [x for x in self.rough if x <= lambda2], [x for x in self.rough if x >= lambda2]
         nearest = [self.rough[x] for x in sorted(below)[-1:] + sorted(above)[:1] if self.rough[x][1]] or [[0.0, 0.0]]
         return [float(min(first for first, _ in nearest)), float(max(last for _, last in nearest))]
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _kinds(rows: int) -> tuple[Any, Any]:

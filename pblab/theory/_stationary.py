@@ -1,5 +1,6 @@
 """Phase III: J and θ follow their flow, averaged over the stationary law of S. Equations (15) to (17)."""
 
+import functools
 import math
 from typing import Any
 
@@ -95,8 +96,8 @@ class Stationary:
             spread = math.sqrt(max(float(law.weights @ (errors / E_g - 1) ** 2), 0))
             return np.array([mean, width / theta[index], np.log(E_g / theta[index]), spread])
 
-        parts = math.ceil((clock[-1] - clock[0]) / 1.5) + 2
-        alpha, width, log_ratio, spread = interpolate_adaptively(clock, summary, lambda _: 5e-4, parts).T
+        parts, summaries = math.ceil((clock[-1] - clock[0]) / 1.5) + 2, functools.partial(map, summary)
+        alpha, width, log_ratio, spread = interpolate_adaptively(clock, summaries, lambda _: 5e-4, parts).T
         lambda1, E_g, omega = model.sigma * alpha, theta * np.exp(log_ratio), np.cos(theta)
         means = {"Q": J * J, "R": J * omega, "S": J * lambda1, "E_g": E_g, "J": J, "omega": omega}
         means |= {"theta": theta, "lambda1": lambda1}
