@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/pblab experiment demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

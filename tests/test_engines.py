@@ -312,6 +312,7 @@ for dtype, tolerance in (("float64", 1e-12), ("float32", 1e-5)):
 
 
 @pytest.mark.parametrize("wide", [False, True], ids=["a generic processor", "the layout for AVX-512"])
+@pytest.mark.slow
 def test_the_kernel_is_portable(wide, tmp_path):
     environment = {**os.environ, "PBLAB_CACHE": str(tmp_path), "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     subprocess.run([sys.executable, "-c", PORTABLE.format(wide=wide)], env=environment, check=True)

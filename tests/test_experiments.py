@@ -15,6 +15,7 @@ def test_the_list(cli):
 
 @pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("name", [script.stem for script in SCRIPTS if not script.stem.startswith("figure")])
+@pytest.mark.slow
 def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
     with matplotlib.rc_context():
         status, out, _ = cli(f"experiment {name} --quick --out o")

@@ -265,6 +265,7 @@ def assert_ends_like_an_unbroken_run():
     assert all(np.all(np.diff([step for step, _ in points]) > 0) for points in tags.values())
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_number(start_run):
     moments = random.Random(0)
     for _ in range(20):

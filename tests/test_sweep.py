@@ -134,6 +134,7 @@ def test_200_cells_compile_each_rule_once(threads, monkeypatch):
     assert [row["status"] for row in result.rows] == ["ok"] * 200 and len(set(cache._loaded) - before) == 2
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_numbers(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     Path("mine.py").write_text(PLUGIN)

@@ -82,8 +82,11 @@ class TorchEngine(OnDevice):
         """The records, and the measured vectors if there is a training error. Nothing in it waits for the device."""
         last, N, wanted = int(stops[-1]), self.problem.N, set(stops.tolist())
         seen, etas = np.arange(first, last), self.setup.eta.for_examples(first, last, N)
-        clock = {"t": seen / N, "seen": seen, "eta": etas, "rate": etas / N, "N": np.full(seen.size, N)}
-        clock["shrink"] = 1 - etas * self.setup.weight_decay / N
+        clock = {"rate": etas / N} | (
+            {"t": seen / N} if "t" in self.rule.inputs else {}
+        )  # each costs time in every step
+        clock |= {"seen": seen, "eta": etas, "N": np.full(seen.size, N)} if self.rule.methods else {}
+        clock |= {"shrink": 1 - etas * self.setup.weight_decay / N} if self.setup.weight_decay else {}
         table = torch.from_numpy(np.stack(list(clock.values()), 1)).to(self.student)
         table = table.unsqueeze(2).expand(-1, -1, len(self.runs))
         records, vectors, learned = [], [], torch.full_like(self.runs, first)
@@ -98,8 +101,7 @@ class TorchEngine(OnDevice):
             record()
         for step, (inputs, T) in enumerate(self.source.steps(first, last), first):
             raise_if_stopped()
-            now = table[step - first].unbind()
-            learned += self.learn(inputs, T, dict(zip(clock, now, strict=True)))
+            learned += self.learn(inputs, T, {name: table[step - first, k] for k, name in enumerate(clock)})
             self.source.drift(step)
             if step + 1 in wanted:
                 record()

@@ -104,8 +104,9 @@ class Source:
         else:
             block = _signs(stream, problem.N, self._tensor(self._runs), self._tensor(examples))
         flips = flipped(stream, self._runs, each) if stream.flip_below else np.zeros(each.shape)
-        for entries, noise in zip(block, self._tensor(1.0 - 2 * flips).to(inputs), strict=True):
-            yield inputs.copy_(entries), torch.where(fields(self.labeller, inputs) >= -self._tie, noise, -noise)
+        noise = self._tensor(1.0 - 2 * flips).to(inputs)
+        for entries, above, below in zip(block, noise, -noise, strict=True):
+            yield inputs.copy_(entries), torch.where(fields(self.labeller, inputs) >= -self._tie, above, below)
 
     def _tensor(self, array: Any) -> Tensor:
         tensor = torch.from_numpy(array)
