@@ -87,7 +87,7 @@ def test_the_verdict_under_drift_and_decay(engine):
 
 def test_under_decay_hebbs_S_is_not_taken_for_fast():
     """Decay alone confines S, but at a length of order √N, where phase III does not hold."""
-    curves = simulate("hebb", Problem(N=500, bias=0.5, lambda2=0.1), 30, weight_decay=0.5, runs=32)
+    curves = simulate("hebb", Problem(N=30_000, bias=0.03, lambda2=0), 10, weight_decay=0.5, runs=32, engine="reduced")
     agreement = compare(curves)
     assert agreement.agrees and np.isfinite(agreement.theory.E_g).all()
 
