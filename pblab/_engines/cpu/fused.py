@@ -31,7 +31,7 @@ from pblab._engines.cpu.loops import (
 )
 from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.packed import Bits, Page, choose, draw, input_on, masked_lanes, masked_sum, page_for
+from pblab._engines.cpu.packed import Page, choose, draw, input_on, masked_lanes, masked_sum, page_for
 from pblab._engines.cpu.rows import training_errors
 from pblab._engines.cpu.sketch import label, sketch_of
 from pblab._engines.cpu.vectors import MAX_LANES, add_product, add_where, filled, lanes, load, store, total
@@ -41,21 +41,23 @@ _SMALLEST_SCALE = 2.0**-8  # below this it goes into the weights, whose Q must s
 
 
 @inlined
-def _update(weights: Weights, bits: Bits, step: float, N: int, tail: Weights) -> tuple[float, float]:
-    """Adds step·ξ, and returns the sums of the squares and of the weights. `tail` is 1 up to N and 0 past it."""
-    squares = plain = filled(weights, 0)
-    down, across = filled(weights, -step), filled(weights, 2 * step)
-    full = N // lanes(weights) * lanes(weights)
-    for k in range(N // lanes(weights)):
-        i = k * lanes(weights)
-        new = load(weights, i) + add_where(bits, k, down, across)
-        store(weights, i, new)
-        squares, plain = add_product(squares, new, new), plain + new
-    if full < N:
-        new = load(weights, full) + add_where(bits, N // lanes(weights), down, across) * load(tail, 0)
-        store(weights, full, new)
-        squares, plain = add_product(squares, new, new), plain + new
-    return total(squares), total(plain)
+def _update(weights: Weights, page: Page, index: int, step: float, N: int, tail: Weights) -> tuple[float, float, float]:
+    """Adds step·ξ. Returns the sums of the squares and of the weights, and the next input's `masked_sum`.
+
+    `tail` is 1 up to N and 0 past it.
+    """
+    bits, next_bits = input_on(page, index), input_on(page, index + 1)
+    squares = plain = masked = filled(weights, 0)
+    down, across, full = filled(weights, -step), filled(weights, 2 * step), N // lanes(weights)
+    for k in range(full):
+        new = load(weights, k * lanes(weights)) + add_where(bits, k, down, across)
+        store(weights, k * lanes(weights), new)
+        squares, plain, masked = add_product(squares, new, new), plain + new, add_where(next_bits, k, masked, new)
+    if N % lanes(weights):
+        new = load(weights, full * lanes(weights)) + add_where(bits, full, down, across) * load(tail, 0)
+        store(weights, full * lanes(weights), new)
+        squares, plain, masked = add_product(squares, new, new), plain + new, add_where(next_bits, full, masked, new)
+    return total(squares), total(plain), total(masked)
 
 
 @apart
@@ -73,17 +75,14 @@ def _learn(
     """From the examples on the page, of which the first is example `begin`."""
     N, student, values = settings.N, array_at(learner.student, teacher, teacher.size), doubles_at(learner.values)
     Q, student_sum, scale, decay = learner.Q, learner.sum, values[SCALE], learner.decay
-    length, moved, ahead, next_part = math.sqrt(Q), True, False, 0.0
+    length, moved, ahead, next_part = math.sqrt(Q), True, True, masked_sum(student, input_on(page, 0))
     for index in range(count):
-        bits, T, example = input_on(page, index), labels[index], begin + index
-        # A student that has just stood still is likely to again, so the next field is taken along.
-        if moved:
-            part, ahead = masked_sum(student, bits), False
-            if learner.reads_geometry:
-                offer_geometry(learner, *order_parameters(student, teacher, settings.bias))
-        elif ahead:
+        T, example = labels[index], begin + index
+        if moved and learner.reads_geometry:
+            offer_geometry(learner, *order_parameters(student, teacher, settings.bias))
+        if ahead:
             part, ahead = next_part, False
-        else:
+        else:  # a student that has just stood still is likely to again, so the next field is taken along
             sums, next_sums = masked_lanes(student, page, index, 0, student.size // lanes(student))
             part, next_part, ahead = total(sums), total(next_sums), True
         F = modulation(settings, learner, scale * length, scale * (2 * part - student_sum), T, example)
@@ -96,8 +95,8 @@ def _learn(
                     student[i] *= scale
                 scale, moved = 1.0, True
         if moved:
-            Q, student_sum = _update(student, bits, eta / (N * scale) * T * F, N, tail)
-            length = math.sqrt(Q)
+            Q, student_sum, next_part = _update(student, page, index, eta / (N * scale) * T * F, N, tail)
+            length, ahead = math.sqrt(Q), True
         if (moved or decay) and not is_sound(settings, Q * scale * scale):
             learner.failed_at = example + 1
             break
@@ -113,9 +112,9 @@ def _loop(
         tail[lane] = 1
     for row in range(runs.size):
         teacher, run, example, learners = teachers[row], runs[row], first, table[row]
-        sketch = sketch_of(teacher, _update(teacher, input_on(page, 0), 0.0, N, tail)[1], settings.tie)
+        sketch = sketch_of(teacher, _update(teacher, page, 0, 0.0, N, tail)[1], settings.tie)
         for learner in learners:
-            learner.Q, learner.sum = _update(array_at(learner.student, teacher, width), input_on(page, 0), 0.0, N, tail)
+            learner.Q, learner.sum, _ = _update(array_at(learner.student, teacher, width), page, 0, 0.0, N, tail)
         for stop in range(stops.size):
             while example < stops[stop]:
                 count = min(page.examples, stops[stop] - example)
