@@ -69,7 +69,9 @@ class TorchEngine(OnDevice):
 
     def advance(self, first: int, stops: Integers, recorded: int | None = None) -> Floats:
         self.setup.require_unchanged()
-        records, vectors = self.walk(first, stops)
+        # Quicker, but it has no autograd, which a rule without a program may use, and hides a memory's `+=`.
+        with torch.inference_mode(bool(self.rule.programs) and not self.rule.memory):
+            records, vectors = self.walk(first, stops)
         found: Floats = records.cpu().double().numpy()
         if not vectors:
             return found
