@@ -6,6 +6,7 @@ Each takes `values`, which holds the SLOTS, then the memory of one number, then 
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from pblab._compiler.intervals import constant_lines
 from pblab._compiler.program import Program
 
 SLOTS = ("J", "u", "T", "t", "omega", "theta", "lambda1", "lambda2", "F", "eta", "step", "seen", "N", "shrink", "scale")
@@ -15,10 +16,9 @@ def sources(programs: Mapping[str, Program], numbers: Sequence[str], vectors: Se
     """`numbers` and `vectors` are the symbols of the memory."""
     found, first = {}, len(SLOTS) + len(numbers)
     for method, program in programs.items():
-        places = {name: place for place, name in enumerate((*SLOTS, *numbers))}
-        places |= {f"c{k}": first + k for k in range(len(program.constants))}
+        places = _places(program, numbers, first)
         first += len(program.constants)
-        lines = [f"{name} = real(values[{place}])" for name, place in places.items() if program.reads(name)]
+        lines = _loads(program, places)
         stores = [f"values[{places[name]}] = {value}" for name, value in program.assignments if name in places]
         if method.endswith("weights"):
             head = f"{method}(values, weights, inputs, memory, count, width)"
@@ -28,6 +28,25 @@ def sources(programs: Mapping[str, Program], numbers: Sequence[str], vectors: Se
             lines += [*program.lines("numba"), *stores, f"return {program.result}"]
         found[method] = "\n    ".join([f"def {head}:", *lines]) + "\n"
     return found
+
+
+def interval_source(forward: Program) -> str | None:
+    """F where it is the same for all fields between two, else NaN. For a rule that has no other program."""
+    if not (steps := constant_lines(forward)):
+        return None
+    places = _places(forward, (), len(SLOTS))
+    del places["u"]
+    lines = ["u, u_end = real(lowest), real(highest)", *_loads(forward, places), *steps]
+    return "\n    ".join(["def on_interval(values, lowest, highest):", *lines]) + "\n"
+
+
+def _places(program: Program, numbers: Sequence[str], first_constant: int) -> dict[str, int]:
+    places = {name: place for place, name in enumerate((*SLOTS, *numbers))}
+    return places | {f"c{k}": first_constant + k for k in range(len(program.constants))}
+
+
+def _loads(program: Program, places: Mapping[str, int]) -> list[str]:
+    return [f"{name} = real(values[{place}])" for name, place in places.items() if program.reads(name)]
 
 
 def _passes(program: Program, vectors: Sequence[str], updates: bool) -> Iterator[str]:

@@ -27,6 +27,7 @@ def _comparison(symbol: str) -> Operator:
     return Operator(f"real({{0}} {symbol} {{1}})", f"({{0}} {symbol} {{1}}).to(real)")
 
 
+COMPARISONS = ("lt", "le", "eq", "ne")
 OPERATORS: dict[str, Operator] = {
     "add": _both("{0} + {1}"),
     "sub": _both("{0} - {1}"),

@@ -33,7 +33,7 @@ from pblab._engines.cpu.native_rule import pointer_of
 from pblab._engines.cpu.overlaps import order_parameters
 from pblab._engines.cpu.packed import choose, draw, input_on
 from pblab._engines.cpu.rows import AHEAD, Rows, address_of, draw_normals, draw_rows, rows_for, training_errors, unpack
-from pblab._engines.cpu.sketch import label, sketch_of
+from pblab._engines.cpu.sketch import Labeller, first_sketch, label, room_for
 from pblab._engines.cpu.vectors import (
     MAX_LANES,
     accumulate,
@@ -55,13 +55,13 @@ _ROWS_IN_PLACE = 64  # these need no room in the cache, and looking ahead is the
 
 
 @inlined
-def _field_and_Q(student: Weights, rows: Rows, k: int) -> tuple[float, float]:
-    """For row k. Meanwhile a quarter of each of the next four is fetched: four streams come faster than one."""
+def _field_and_Q(student: Weights, rows: Rows, k: int, in_place: bool) -> tuple[float, float]:
+    """For row k. In a matrix, a quarter of each of the next four is fetched too: four streams come faster than one."""
     row, quarter = array_at(rows.starts[k], student, student.size), student.size // AHEAD
     fields = squares = filled(student, 0)
     for vector in range(student.size // lanes(row)):
         i = vector * lanes(row)
-        for n in range(AHEAD):
+        for n in range(AHEAD if in_place else 0):
             prefetch(array_at(rows.starts[k + AHEAD - n], student, 0), n * quarter + i // AHEAD)
         weights = load(student, i)
         fields, squares = add_product(fields, weights, load(row, i)), add_product(squares, weights, weights)
@@ -75,15 +75,31 @@ def _parameters(settings: Settings, vector: Weights, teacher: Weights) -> tuple[
     return Q, R, R if math.isnan(settings.sigma) else S, across
 
 
-@apart
+@inlined
+def _fetch_share(rows: Rows, count: int, share: int, shares: int, N: int) -> None:
+    """Asks for one learner's share of the matrix's rows that follow these."""
+    lines = (N + 15) // 8
+    for k in range(count, count + AHEAD):
+        for line in range(lines * share // shares, lines * (share + 1) // shares):
+            prefetch(array_at(rows.starts[k], rows.labels, 0), 8 * line)
+
+
+@inlined
 def _learn(
-    settings: Settings, learner: Learner, teacher: Weights, rows: Rows, first: int, begin: int, count: int
+    settings: Settings,
+    learner: Learner,
+    teacher: Weights,
+    rows: Rows,
+    in_place: bool,
+    first: int,
+    begin: int,
+    count: int,
 ) -> None:
     used = (settings.N + lanes(teacher) - 1) // lanes(teacher) * lanes(teacher)
     student, values = array_at(learner.student, teacher, used), doubles_at(learner.values)
     for k in range(count):
         row, T, example = array_at(rows.starts[k], teacher, rows.width), rows.labels[k], begin + k
-        own, (u, Q) = array_at(address_of(rows, k), teacher, used), _field_and_Q(student, rows, k)
+        own, (u, Q) = array_at(address_of(rows, k), teacher, used), _field_and_Q(student, rows, k, in_place)
         if learner.reads_geometry:
             offer_geometry(learner, *_parameters(settings, student, teacher))
         F, eta = modulation(settings, learner, math.sqrt(Q), u, T, example), eta_of(learner, example - first)
@@ -168,12 +184,11 @@ def _loop(
     paged = not (on_data or settings.gaussian or settings.drift.sine)
     singly = settings.drift.sine or (alone and not on_data)
     rows = rows_for(settings.N, teachers, 1 if singly else _ROWS_IN_PLACE if in_place else _ROWS)
-    page, labels = rows.page, np.empty(rows.page.examples + 1)
+    page, labels, room = rows.page, np.empty(rows.page.examples), room_for(1, rows.width)
     for place in range(runs.size):
         teacher, run, example, learners = teachers[place], runs[place], first, table[place]
-        sketch = sketch_of(
-            teacher if paged else np.ones(MAX_LANES, teachers.dtype), teacher.astype(np.float64).sum(), settings.tie
-        )
+        sketch = first_sketch(room[0], teacher if paged else teacher[:0])
+        labeller = Labeller(teacher, teacher.astype(np.float64).sum(), sketch, settings.tie)
         page_begin = page_end = first
         for stop in range(stops.size):
             while example < stops[stop]:
@@ -185,7 +200,7 @@ def _loop(
                         page_begin, page_end = example, min(example + page.examples, stops[-1])
                         choose(stream, run, example, page_end - example, page)
                         draw(stream, run, page_end - example, page)
-                        label(stream, run, page_end - example, page, sketch, labels)
+                        label(stream, run, page_end - example, page, labeller, labels)
                     count = min(count, page_end - example)
                     for k in range(count):
                         row, index = array_at(address_of(rows, k), teacher, rows.width), example - page_begin + k
@@ -194,9 +209,11 @@ def _loop(
                 else:
                     choose(stream, run, example, count, page)
                     draw_rows(settings, stream, run, count, labellers[place], rows)
-                for learner in learners:
+                for k, learner in enumerate(learners):
+                    if on_data and not in_place:
+                        _fetch_share(rows, count, k, len(learners), settings.N)
                     if learner.failed_at == ALIVE:
-                        _learn(settings, learner, teacher, rows, first, example, count)
+                        _learn(settings, learner, teacher, rows, in_place, first, example, count)
                 if settings.drift.sine:
                     _drift(settings, stream, run, example, doubles_at(learners[0].values)[LAMBDA2], teacher, rows)
                 example += count

@@ -2,7 +2,8 @@
 
 Q and the sum of the weights are measured by each update, not carried along. So the weights are the whole state,
 and no rounding builds up or depends on where a run was stopped. Under weight decay the student is a common scale
-times these weights, so an example with F = 0 still costs no pass over them.
+times these weights, so an example with F = 0 still costs no pass over them. A student that mostly rests is not
+even read: its sketch shows that F = 0.
 """
 
 import math
@@ -22,7 +23,6 @@ from pblab._engines.cpu.loops import (
     array_at,
     doubles_at,
     eta_of,
-    inlined,
     is_sound,
     modulation,
     offer_geometry,
@@ -30,34 +30,39 @@ from pblab._engines.cpu.loops import (
     update_memory,
 )
 from pblab._engines.cpu.native import Native
+from pblab._engines.cpu.native_rule import interval_address
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.packed import Page, choose, draw, input_on, masked_lanes, masked_sum, page_for
+from pblab._engines.cpu.packed import (
+    Page,
+    add_input,
+    choose,
+    draw,
+    input_on,
+    masked_sums,
+    offset_padding,
+    page_for,
+)
 from pblab._engines.cpu.rows import training_errors
-from pblab._engines.cpu.sketch import label, sketch_of
-from pblab._engines.cpu.vectors import MAX_LANES, add_product, add_where, filled, lanes, load, store, total
+from pblab._engines.cpu.sketch import (
+    Labeller,
+    Sketch,
+    add_and_sketch,
+    first_sketch,
+    label,
+    renewed,
+    room_for,
+    skip_rests,
+)
+from pblab._engines.cpu.vectors import (
+    MAX_LANES,
+)
 from pblab._sources.stream import Stream
 
 _SMALLEST_SCALE = 2.0**-8  # below this it goes into the weights, whose Q must stay far from overflow
-
-
-@inlined
-def _update(weights: Weights, page: Page, index: int, step: float, N: int, tail: Weights) -> tuple[float, float, float]:
-    """Adds step·ξ. Returns the sums of the squares and of the weights, and the next input's `masked_sum`.
-
-    `tail` is 1 up to N and 0 past it.
-    """
-    bits, next_bits = input_on(page, index), input_on(page, index + 1)
-    squares = plain = masked = filled(weights, 0)
-    down, across, full = filled(weights, -step), filled(weights, 2 * step), N // lanes(weights)
-    for k in range(full):
-        new = load(weights, k * lanes(weights)) + add_where(bits, k, down, across)
-        store(weights, k * lanes(weights), new)
-        squares, plain, masked = add_product(squares, new, new), plain + new, add_where(next_bits, k, masked, new)
-    if N % lanes(weights):
-        new = load(weights, full * lanes(weights)) + add_where(bits, full, down, across) * load(tail, 0)
-        store(weights, full * lanes(weights), new)
-        squares, plain, masked = add_product(squares, new, new), plain + new, add_where(next_bits, full, masked, new)
-    return total(squares), total(plain), total(masked)
+_SMALLEST_SKETCHED = 200  # N below which a true field is as quick as a rough one
+_LARGEST_SKETCHED = 200_000  # N above which the bound of a rough field's error is too wide to be of use
+_MOST_MOVING = 0.25  # share of the examples that move a student, above which its sketch costs more than it saves
+_RECENT = 128  # examples over which that share is averaged
 
 
 @apart
@@ -67,7 +72,7 @@ def _learn(
     teacher: Weights,
     page: Page,
     labels: Floats,
-    tail: Weights,
+    padding: Weights,
     first: int,
     begin: int,
     count: int,
@@ -75,17 +80,26 @@ def _learn(
     """From the examples on the page, of which the first is example `begin`."""
     N, student, values = settings.N, array_at(learner.student, teacher, teacher.size), doubles_at(learner.values)
     Q, student_sum, scale, decay = learner.Q, learner.sum, values[SCALE], learner.decay
-    length, moved, ahead, next_part = math.sqrt(Q), True, True, masked_sum(student, input_on(page, 0))
-    for index in range(count):
-        T, example = labels[index], begin + index
+    length, moved, moves, ahead, next_part = math.sqrt(Q), True, 0, False, padding[0]
+    sketch = Sketch(learner.sketch, learner.unit, learner.finest, learner.sketch_sum)
+    sketched, index = learner.on_interval != 0 and learner.moving < _MOST_MOVING, 0
+    while index < count:
+        F = math.nan
         if moved and learner.reads_geometry:
             offer_geometry(learner, *order_parameters(student, teacher, settings.bias))
-        if ahead:
-            part, ahead = next_part, False
-        else:  # a student that has just stood still is likely to again, so the next field is taken along
-            sums, next_sums = masked_lanes(student, page, index, 0, student.size // lanes(student))
-            part, next_part, ahead = total(sums), total(next_sums), True
-        F = modulation(settings, learner, scale * length, scale * (2 * part - student_sum), T, example)
+        if sketched and not ahead:
+            if sketch.unit < sketch.finest:
+                sketch = renewed(sketch, student)
+            index, F = skip_rests(settings, learner, student, sketch, page, labels, length, begin, index, count)
+            if index == count:
+                break
+        T, example = labels[index], begin + index
+        if math.isnan(F):
+            if ahead:
+                part, ahead = next_part, False
+            else:  # a student that has just stood still is likely to again, so the next field is taken along
+                (part, next_part), ahead = masked_sums(student, page, index), True
+            F = modulation(settings, learner, scale * length, scale * (2 * part - student_sum), T, example)
         eta, moved = eta_of(learner, example - first), F != 0
         update_memory(settings, learner, T, F, eta, example)
         if decay:
@@ -95,35 +109,47 @@ def _learn(
                     student[i] *= scale
                 scale, moved = 1.0, True
         if moved:
-            Q, student_sum, next_part = _update(student, page, index, eta / (N * scale) * T * F, N, tail)
-            length, ahead = math.sqrt(Q), True
+            step = eta / (N * scale) * T * F
+            offset_padding(student, input_on(page, index), step, padding)
+            if sketched:
+                Q, student_sum, sketch = add_and_sketch(student, input_on(page, index), step, sketch)
+            else:
+                Q, student_sum, next_part = add_input(student, page, index, step)
+            length, moves, ahead = math.sqrt(Q), moves + 1, not sketched
         if (moved or decay) and not is_sound(settings, Q * scale * scale):
             learner.failed_at = example + 1
             break
+        index += 1
     learner.Q, learner.sum, values[SCALE] = Q, student_sum, scale
+    learner.unit, learner.finest, learner.sketch_sum = sketch.unit * sketched, sketch.finest, sketch.sum
+    learner.moving += (moves - count * learner.moving) / (count + _RECENT)
 
 
 def _loop(
     settings: Settings, stream: Stream, first: int, stops: Integers, runs: Integers, table: Any, teachers: Weights
 ) -> None:
     N, page, width = settings.N, page_for(settings.N), teachers.shape[1]
-    labels, tail = np.empty(page.examples + 1), np.zeros(MAX_LANES, teachers.dtype)
-    for lane in range(N % lanes(tail)):
-        tail[lane] = 1
+    labels, padding = np.empty(page.examples), np.zeros(MAX_LANES, teachers.dtype)
+    room = room_for(1 + table.shape[1] * (N <= _LARGEST_SKETCHED), width)
+    for i in range(N, width):
+        padding[i - width] = 1
     for row in range(runs.size):
         teacher, run, example, learners = teachers[row], runs[row], first, table[row]
-        sketch = sketch_of(teacher, _update(teacher, page, 0, 0.0, N, tail)[1], settings.tie)
-        for learner in learners:
-            learner.Q, learner.sum, _ = _update(array_at(learner.student, teacher, width), page, 0, 0.0, N, tail)
+        labeller = Labeller(teacher, add_input(teacher, page, 0, 0.0)[1], first_sketch(room[-1], teacher), settings.tie)
+        for k, learner in enumerate(learners):
+            student = array_at(learner.student, teacher, width)
+            learner.Q, learner.sum, _ = add_input(student, page, 0, 0.0)
+            if learner.on_interval:
+                learner.sketch, learner.unit, learner.finest, learner.sketch_sum = first_sketch(room[k], student)
         for stop in range(stops.size):
             while example < stops[stop]:
                 count = min(page.examples, stops[stop] - example)
                 choose(stream, run, example, count, page)
                 draw(stream, run, count, page)
-                label(stream, run, count, page, sketch, labels)
+                label(stream, run, count, page, labeller, labels)
                 for learner in learners:
                     if learner.failed_at == ALIVE:
-                        _learn(settings, learner, teacher, page, labels, tail, first, example, count)
+                        _learn(settings, learner, teacher, page, labels, padding, first, example, count)
                 example += count
             for learner in learners:
                 student, scale = array_at(learner.student, teacher, width), doubles_at(learner.values)[SCALE]
@@ -141,6 +167,8 @@ class Fused(Native):
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         self._teachers, students = batch.weights(MAX_LANES)
+        if _SMALLEST_SKETCHED <= self.settings.N <= _LARGEST_SKETCHED and not batch.setup.weight_decay:
+            self.learners["on_interval"] = interval_address(batch.setup.rule)
         self.use(_loop, students, self._teachers)
         self.arrays |= {"student": students[:, : self.settings.N], "teacher": self._teachers[:, : self.settings.N]}
 

@@ -27,12 +27,13 @@ for _larger in (stream.permuted, stream.example_at, drift.drift_step):
     apart(_larger)
 overload(stream.any_of)(lambda flags: lambda flags: flags)
 
-METHODS = ("forward", "update_memory", "update_weights", "measured_weights")  # 0 for one that the rule lacks
-_ARRAYS = ("student", "values", "vectors", "etas", "records", "snapshots")
+METHODS = ("forward", "on_interval", "update_memory", "update_weights", "measured_weights")  # 0 for one that it lacks
+_ARRAYS = ("student", "sketch", "values", "vectors", "etas", "records", "snapshots")
 _INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta")
+_NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving")  # a loop's own, which last for one call
 LEARNER = np.dtype(
     [(name, np.int64) for name in (*METHODS, *_ARRAYS, *_INTEGERS)]
-    + [(name, np.float64) for name in ("decay", "Q", "sum")],  # decay is γ/N. Q and sum are a loop's own notes
+    + [(name, np.float64) for name in ("decay", *_NOTES)],  # decay is γ/N
     align=True,
 )
 Learner = Any
@@ -92,6 +93,17 @@ def modulation(settings: Settings, learner: Learner, J: float, u: float, T: floa
     values = doubles_at(learner.values)
     values[_J], values[_U], values[_T], values[_TIME] = J, u, T, example / settings.N
     F: float = call(learner.forward, (values,))
+    return F
+
+
+@inlined
+def modulation_between(
+    settings: Settings, learner: Learner, J: float, lowest: float, highest: float, T: float, example: int
+) -> float:
+    """F if it is certain to be the same for all these fields, else NaN."""
+    values = doubles_at(learner.values)
+    values[_J], values[_T], values[_TIME] = J, T, example / settings.N
+    F: float = call(learner.on_interval, (values, lowest, highest))
     return F
 
 

@@ -13,10 +13,9 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
 from numba import types
 
-from pblab._compiler.for_numba import SLOTS, sources
+from pblab._compiler.for_numba import SLOTS, interval_source, sources
 from pblab._core.validation import Floats
 from pblab._engines.base import Unavailable, program_of, require_same
 from pblab._engines.cpu.cache import cached, digest
@@ -45,10 +44,9 @@ def native_rule(rule: ValidatedRule) -> dict[str, Any]:
     if numba.config.DISABLE_JIT:
         raise Unavailable("the variable NUMBA_DISABLE_JIT switches the compiler off")
     if rule not in _checked:
-        real = "float32" if rule.dtype == torch.float32 else "float64"
         functions = {}
         for method, source in rule_sources(rule).items():
-            functions[method] = cached(real + source, functools.partial(_compile, method, source, real))
+            functions[method] = _function(rule, method, source)
             inputs = probes_for(rule, method)
             if method == "forward":
                 inputs = probes.with_memory(probes.all_inputs(), rule.numbers)
@@ -57,6 +55,17 @@ def native_rule(rule: ValidatedRule) -> dict[str, Any]:
                 require_same(rule, found[name], expected)
         _checked[rule] = functions
     return _checked[rule]
+
+
+def interval_address(rule: ValidatedRule) -> int:
+    """Of the compiled `interval_source`, or 0 if there is none. An `update_memory` would need the field itself."""
+    source = None if rule.memory or len(rule.programs) > 1 else interval_source(program_of(rule))
+    return _function(rule, "on_interval", source).address if source else 0
+
+
+def _function(rule: ValidatedRule, method: str, source: str) -> Any:
+    real = str(rule.dtype).removeprefix("torch.")
+    return cached(real + source, functools.partial(_compile, method, source, real))
 
 
 def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
@@ -70,7 +79,8 @@ def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
     function = namespace["rule" if method == "forward" else method]
     function.__qualname__ = f"rule_{digest(real + source)}"  # its symbol must differ from every other rule's
     vectors = (*[types.CPointer(getattr(types, real))] * 3, types.int64, types.int64) if over_weights else ()
-    signature = types.float64(types.CPointer(types.float64), *vectors)
+    ends = (types.float64, types.float64) if method == "on_interval" else ()
+    signature = types.float64(types.CPointer(types.float64), *vectors, *ends)
     fused_products = {"contract"} if over_weights else False  # a pass over the weights is bound by its arithmetic
     return numba.cfunc(signature, cache=bool(folder), error_model="numpy", fastmath=fused_products)(function)
 

@@ -1,4 +1,4 @@
-"""Inputs as packed bits, for the CPU's `fused` loop: drawing many at once, and summing weights under them."""
+"""Inputs as packed bits, for the CPU's `fused` loop: drawing many at once, their fields, and adding them."""
 
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from pblab._engines.batch import Weights
 from pblab._engines.cpu.loops import apart, array_at, inlined
 from pblab._engines.cpu.vectors import (
     MAX_LANES,
+    add_product,
     add_where,
     any_set,
     filled,
@@ -19,6 +20,7 @@ from pblab._engines.cpu.vectors import (
     load,
     pointer_to,
     scatter,
+    signed,
     store,
     store_pairs,
     total,
@@ -27,8 +29,10 @@ from pblab._sources.stream import BLOCK_BITS, Stream, example_at, words
 
 Bits = Any  # a pointer to one input
 
+AT_ONCE = 4  # the most inputs that one pass over some weights reads, so spare ones follow a page's last
+
 _BLOCK_BYTES = BLOCK_BITS // 8
-_BLOCKS = 256  # 4 KiB, which stay in the nearest cache
+_BLOCKS = 1024  # 16 KiB, which stay in the nearest cache beside one student
 _SURE_DIGITS = 8  # these decide three blocks in five
 
 
@@ -48,14 +52,14 @@ class Page(NamedTuple):
 @register_jitable
 def page_for(N: int) -> Page:
     blocks = (N + BLOCK_BITS - 1) // BLOCK_BITS
-    size = (blocks + _BLOCKS - 1) // _BLOCKS * _BLOCKS
+    examples = max(_BLOCKS // blocks // AT_ONCE, 1) * AT_ONCE
+    size = (examples * blocks + MAX_LANES - 1) // MAX_LANES * MAX_LANES
     example_of, place_of = np.empty(size, np.int64), np.empty(size, np.int64)
     for block in range(size):
         example_of[block], place_of[block] = divmod(block, blocks)
-    # Inputs are read in pairs, so a spare one follows the last.
-    bits, chosen = np.zeros((size + blocks) * _BLOCK_BYTES, np.uint8), np.zeros(size // blocks + 1, np.int64)
+    bits, chosen = np.zeros((size + AT_ONCE * blocks) * _BLOCK_BYTES, np.uint8), np.zeros(size // blocks + 1, np.int64)
     undecided, stragglers = np.zeros(2 * size, np.int64), np.zeros(size + MAX_LANES, np.int64)
-    return Page(bits, example_of, place_of, chosen, size // blocks, blocks, undecided, stragglers)
+    return Page(bits, example_of, place_of, chosen, examples, blocks, undecided, stragglers)
 
 
 @inlined
@@ -70,7 +74,7 @@ def _digit(stream: Stream, run: int, examples: Any, places: Any, digit: int, sta
     """Decides the entries whose uniform number first differs from the threshold at this digit."""
     low, high, open_low, open_high = state
     w0, w1, w2, w3 = words(stream.inputs_key, (places & 0) + run, examples, places, digit)
-    ones_low, ones_high = w0 | w1 * 2**32, w2 | w3 * 2**32
+    ones_low, ones_high = w0 | w1 << 32, w2 | w3 << 32
     if stream.threshold >> (stream.digits - 1 - digit) & 1:
         low, high = low | open_low & (ones_low ^ -1), high | open_high & (ones_high ^ -1)
         return low, high, open_low & ones_low, open_high & ones_high
@@ -137,14 +141,32 @@ def masked_sum(weights: Weights, bits: Bits) -> Any:
 
 
 @inlined
-def masked_lanes(weights: NDArray[Any], page: Page, index: int, first: int, last: int) -> tuple[Any, Any]:
-    """`masked_sum` before its total, for this input and the next, over the vectors from `first` up to `last`.
-
-    Loading the weights is the main cost, so two inputs take little longer than one.
-    """
+def masked_sums(weights: Weights, page: Page, index: int) -> tuple[Any, Any]:
+    """For this input and the next. Loading the weights is the main cost, so two take little longer than one."""
     bits, next_bits = input_on(page, index), input_on(page, index + 1)
     sums = next_sums = filled(weights, 0)
-    for k in range(first, last):
+    for k in range(weights.size // lanes(weights)):
         some = load(weights, k * lanes(weights))
         sums, next_sums = add_where(bits, k, sums, some), add_where(next_bits, k, next_sums, some)
-    return sums, next_sums
+    return total(sums), total(next_sums)
+
+
+@inlined
+def offset_padding(weights: Weights, bits: Bits, step: float, padding: Weights) -> None:
+    """So that the weights past N are 0 again once step·ξ has been added. `padding` marks them among the last."""
+    width, first = lanes(weights), weights.size - MAX_LANES
+    for i in range(0, MAX_LANES, width):
+        offset = signed(bits, (first + i) // width, filled(weights, -step)) * load(padding, i)
+        store(weights, first + i, load(weights, first + i) + offset)
+
+
+@inlined
+def add_input(weights: Weights, page: Page, index: int, step: float) -> tuple[float, float, float]:
+    """Adds step·ξ. Returns the sums of the squares and of the weights, and the next input's `masked_sum`."""
+    bits, next_bits, size = input_on(page, index), input_on(page, index + 1), filled(weights, step)
+    squares = plain = masked = filled(weights, 0)
+    for k in range(weights.size // lanes(weights)):
+        new = load(weights, k * lanes(weights)) + signed(bits, k, size)
+        store(weights, k * lanes(weights), new)
+        squares, plain, masked = add_product(squares, new, new), plain + new, add_where(next_bits, k, masked, new)
+    return np.float64(total(squares)), np.float64(total(plain)), total(masked)

@@ -52,14 +52,14 @@ def _draw(
     for k in range(0, count, lanes(bits)):
         zero, examples = filled(bits, 0), lane_numbers(bits) + (first + k)
         w0, w1, w2, w3 = words(stream.fields_key, zero + run, examples, zero, 0)
-        store(bits, _Y + k, w0 * 1024 | w3 & 1023)
-        store(bits, _ALONG_D + k, w1 * 1024 | w3 >> 10 & 1023)
-        store(bits, _ALONG_C + k, w2 * 1024 | w3 >> 20 & 1023)
+        store(bits, _Y + k, w0 << 10 | w3 & 1023)
+        store(bits, _ALONG_D + k, w1 << 10 | w3 >> 10 & 1023)
+        store(bits, _ALONG_C + k, w2 << 10 | w3 >> 20 & 1023)
         if stream.flip_below:
             store(bits, _LABEL + k, words(stream.noise_key, zero + run, examples, zero, 0)[0])
         if settings.drift.sine:
             w0, w1, w2, w3 = words(stream.drift_key, zero + run, examples, zero, 0)
-            store(bits, _TURN + k, w0 * 1024 | w3 & 1023)
+            store(bits, _TURN + k, w0 << 10 | w3 & 1023)
     for k in range(count):
         page[_Y + k] = y = mean[0] + settings.sigma * normal(table, bits[_Y + k])
         page[_LABEL + k] = math.copysign(1.0, y) * (1 - 2 * (bits[_LABEL + k] < stream.flip_below))

@@ -25,6 +25,7 @@ from pblab._sources.normals import normal_pair
 from pblab._sources.stream import Stream, flipped, words
 
 AHEAD = 4  # rows beyond the last whose addresses are known, for prefetching
+_ROOM = 2**15  # numbers, beyond which one row at a time is enough
 
 
 class Rows(NamedTuple):
@@ -44,7 +45,7 @@ class Rows(NamedTuple):
 @register_jitable
 def rows_for(N: int, like: Weights, most: int) -> Rows:
     page, width = page_for(N), like.shape[1]
-    count = min(most, page.examples)
+    count = min(most, page.examples, max(_ROOM // N, 1))
     memory = np.zeros(count * width + 16, like.dtype)
     skip = (64 - np.int64(memory.ctypes.data) % 64) % 64 // memory.itemsize
     radial, angular = np.zeros(width // 4 + MAX_LANES, np.int64), np.zeros(width // 4 + MAX_LANES, np.int64)
@@ -67,8 +68,8 @@ def draw_normals(key: tuple[int, int], run: int, example: int, N: int, rows: Row
     zero, counting = filled(rows.radial, 0), lane_numbers(rows.radial)
     for block in range(0, (pairs + 1) // 2, width):
         w0, w1, w2, w3 = words(key, zero + run, zero + example, counting + block, 0)
-        store(rows.radial, block, w0 | w2 * 2**32)
-        store(rows.angular, block, w1 | w3 * 2**32)
+        store(rows.radial, block, w0 | w2 << 32)
+        store(rows.angular, block, w1 | w3 << 32)
     radial = array_at(rows.radial.ctypes.data, rows.halves, pairs)
     angular = array_at(rows.angular.ctypes.data, rows.halves, pairs)
     firsts = rows.normals

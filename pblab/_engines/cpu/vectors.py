@@ -1,10 +1,10 @@
 """LLVM's portable vectors, for Numba. A loop over packed bits is not one that the compiler vectorises by itself.
 
-Vectors take the operators + − * & | ^ >>, with a scalar on either side.
+Vectors take the operators + − * & | ^ << >>, with a scalar on either side.
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -36,7 +36,8 @@ def _vector_of(array: Any) -> Vector:
     """Several registers wide, so that one's latency hides behind the others' work."""
     if array.dtype == types.int16:
         return Vector(array.dtype, 32)
-    registers = 4 if isinstance(array.dtype, types.Float) else 2  # the generator's state would not fit in four each
+    # The generator's state fills 16 registers at four each, which is all that AVX2 has.
+    registers = 4 if HAS_MASK_REGISTERS or isinstance(array.dtype, types.Float) else 2
     return Vector(array.dtype, registers * (512 if HAS_MASK_REGISTERS else 256) // array.dtype.bitwidth)
 
 
@@ -82,6 +83,7 @@ _define(operator.mul, "mul", "fmul")
 _define(operator.and_, "and_")
 _define(operator.or_, "or_")
 _define(operator.xor, "xor")
+_define(operator.lshift, "shl")
 _define(operator.rshift, "lshr")
 
 
@@ -127,7 +129,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _pointer(context, builder, array, args[0], args[1], args[2].type), align=4)
+        builder.store(args[2], _pointer(context, builder, array, args[0], args[1], args[2].type), align=2)
         return context.get_dummy_value()
 
     return types.none(array, types.int64, vector), code
@@ -147,16 +149,63 @@ def widened(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def rounded(typing: Any, vector: Any, factor: Any) -> Any:
+    """The nearest int16 to each lane times the factor. Added to 1.5 × 2^digits, it ends up in the lowest bits."""
+    result, bits = Vector(types.int16, vector.count), vector.dtype.bitwidth
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shift = args[0].type([1.5 * 2.0 ** (52 if bits == 64 else 23)] * vector.count)
+        shifted = _multiply_add(builder, args[0], _broadcast(context, builder, args[1], factor, vector), shift)
+        pieces = builder.bitcast(shifted, ir.VectorType(ir.IntType(16), vector.count * bits // 16))
+        return _pick(builder, pieces, pieces, range(0, pieces.type.count, bits // 16))
+
+    return result(vector, factor), code
+
+
+def _folded(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    while (half := value.type.count // 2) > 0:
+        value = combine(*(_pick(builder, value, value, range(first, first + half)) for first in (0, half)))
+    return builder.extract_element(value, _INT32(0))
+
+
+@intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes, always in one order."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, count = args[0], vector.count
-        while count > 1:
-            count //= 2
-            low, high = (_pick(builder, value, value, range(first, first + count)) for first in (0, count))
-            value = _add(builder, vector, low, high)
-        return builder.extract_element(value, _INT32(0))
+        return _folded(builder, args[0], lambda low, high: _add(builder, vector, low, high))
+
+    return vector.dtype(vector), code
+
+
+@intrinsic
+def totals(typing: Any, vectors: Any) -> Any:
+    """The `total` of each of some vectors of integers, in fewer steps than one at a time."""
+    result = types.UniTuple(vectors.dtype.dtype, len(vectors))
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def halved(value: Any, neighbours: bool) -> Any:
+            count = value.type.count
+            parts = (
+                (range(0, count, 2), range(1, count, 2))
+                if neighbours
+                else (range(count // 2), range(count // 2, count))
+            )
+            return builder.add(*(_pick(builder, value, value, part) for part in parts))
+
+        joined = _joined(builder, [halved(value, False) for value in cgutils.unpack_tuple(builder, args[0])])
+        while joined.type.count > len(vectors):
+            joined = halved(joined, True)
+        sums = [builder.extract_element(joined, _INT32(k)) for k in range(len(vectors))]
+        return context.make_tuple(builder, result, sums)
+
+    return result(vectors), code
+
+
+@intrinsic
+def largest(typing: Any, vector: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _folded(builder, args[0], lambda x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
 
     return vector.dtype(vector), code
 
@@ -185,6 +234,20 @@ def add_where(typing: Any, bits: Any, index: Any, vector: Any, addend: Any) -> A
         return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), terms, sums)
 
     return vector(bits, types.int64, vector, vector), code
+
+
+@intrinsic
+def signed(typing: Any, bits: Any, index: Any, vector: Any) -> Any:
+    """The vector in the lanes whose bits are set, and its negative in the others."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.gep(builder.bitcast(args[0], ir.IntType(vector.count).as_pointer()), [args[1]])
+        mask, plus, minus = builder.load(pointer, align=1), args[2], builder.fneg(args[2])
+        if HAS_MASK_REGISTERS:
+            return builder.select(builder.bitcast(mask, ir.VectorType(ir.IntType(1), vector.count)), plus, minus)
+        return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), builder.fadd(plus, plus), minus)
+
+    return vector(bits, types.int64, vector), code
 
 
 def _are_set(context: Any, builder: Any, pointer: Any, vector: Vector) -> Any:
