@@ -74,4 +74,4 @@ def test_new_numbers_compile_nothing_but_a_new_rule_does():
     pblab.simulate(pblab.load_rule("margin", kappa=0.7), problem, 1, eta=lambda t: 1 / (2 + t), seed=2**63, runs=3)
     assert set(cache._loaded) == before
     pblab.simulate(lambda J, u, T: u * T < 0.25 * J * J * J, SMALL, 1)
-    assert len(set(cache._loaded) - before) == 1
+    assert len(set(cache._loaded) - before) == 2  # the rule, and its form on an interval

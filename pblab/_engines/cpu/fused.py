@@ -167,8 +167,9 @@ class Fused(Native):
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         self._teachers, students = batch.weights(MAX_LANES)
+        on_interval = interval_address(batch.setup.rule)  # whatever the settings, so that new ones compile nothing
         if _SMALLEST_SKETCHED <= self.settings.N <= _LARGEST_SKETCHED and not batch.setup.weight_decay:
-            self.learners["on_interval"] = interval_address(batch.setup.rule)
+            self.learners["on_interval"] = on_interval
         self.use(_loop, students, self._teachers)
         self.arrays |= {"student": students[:, : self.settings.N], "teacher": self._teachers[:, : self.settings.N]}
 
