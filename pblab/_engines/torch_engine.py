@@ -15,7 +15,7 @@ from pblab._engines.base import ALIVE, Engine, errors_on
 from pblab._engines.batch import Batch, limits_of_Q
 from pblab._engines.devices import why_not
 from pblab._rule.rule import GEOMETRY_INPUTS
-from pblab._sources.draws import Source, fields
+from pblab._sources.draws import Source, fields_of
 
 
 class OnDevice(Engine):
@@ -54,6 +54,7 @@ class TorchEngine(OnDevice):
         self.reads_geometry = not set(GEOMETRY_INPUTS).isdisjoint(self.rule.inputs)
         lambda2 = torch.from_numpy(batch.lambda2()).to(self.device, self.widest)
         self.source = Source(self.problem, batch.seed, batch.indices, self.teacher, lambda2, batch.tie)
+        self.fields, self.zero = fields_of(self.student, self.source.inputs), self.student.new_zeros(())
         numbers = self.student.new_tensor([memory.initial for memory in self.rule.numbers]).repeat(len(self.runs), 1)
         self.memory = {memory.symbol: numbers[:, k] for k, memory in enumerate(self.rule.numbers)}
         self.tensors |= {"numbers": numbers} if self.memory else {}
@@ -84,13 +85,12 @@ class TorchEngine(OnDevice):
         """The records, and the measured vectors if there is a training error. Nothing in it waits for the device."""
         last, N, wanted = int(stops[-1]), self.problem.N, set(stops.tolist())
         seen, etas = np.arange(first, last), self.setup.eta.for_examples(first, last, N)
-        clock = {"rate": etas / N} | (
-            {"t": seen / N} if "t" in self.rule.inputs else {}
-        )  # each costs time in every step
+        clock = {"rate": etas / N}  # each entry costs time in every step
+        clock |= {"t": seen / N} if "t" in self.rule.inputs else {}
         clock |= {"seen": seen, "eta": etas, "N": np.full(seen.size, N)} if self.rule.methods else {}
         clock |= {"shrink": 1 - etas * self.setup.weight_decay / N} if self.setup.weight_decay else {}
-        table = torch.from_numpy(np.stack(list(clock.values()), 1)).to(self.student)
-        table = table.unsqueeze(2).expand(-1, -1, len(self.runs))
+        table = torch.from_numpy(np.stack(list(clock.values()))).to(self.student)
+        columns = table.unsqueeze(2).expand(-1, -1, len(self.runs))
         records, vectors, learned = [], [], torch.full_like(self.runs, first)
 
         def record() -> None:
@@ -101,9 +101,9 @@ class TorchEngine(OnDevice):
 
         if first in wanted:
             record()
-        for step, (inputs, T) in enumerate(self.source.steps(first, last), first):
+        for step, ((inputs, T), *now) in enumerate(zip(self.source.steps(first, last), *columns, strict=True), first):
             raise_if_stopped()
-            learned += self.learn(inputs, T, {name: table[step - first, k] for k, name in enumerate(clock)})
+            learned += self.learn(inputs, T, dict(zip(clock, now, strict=True)))
             self.source.drift(step)
             if step + 1 in wanted:
                 record()
@@ -113,11 +113,11 @@ class TorchEngine(OnDevice):
 
     def learn(self, inputs: Tensor, T: Tensor, clock: dict[str, Tensor]) -> Tensor:
         """J ← J + (η/N)(ξTF − γJ), or the rule's own update. Returns which runs could still take the step."""
-        J, u = vector_norm(self.student, dim=1), fields(self.student, inputs)
+        J, u = vector_norm(self.student, dim=1), self.fields()
         example = {"J": J, "u": u, "T": T, **clock}
         F = self.rule({**example, "lambda2": self.lambda2, **self.geometry(), **self.memory}).detach()
         sound = self.is_sound(J)
-        example |= {"F": F, "step": torch.where(sound, clock["rate"] * T * F, 0)}
+        example |= {"F": F, "step": torch.where(sound, clock["rate"] * T * F, self.zero)}
         if self.setup.weight_decay:
             self.student.mul_(torch.where(sound, clock["shrink"], 1).unsqueeze(1))
         if "update_weights" in self.rule.methods:

@@ -1,7 +1,7 @@
 """The examples as tensors, on any device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,12 @@ def drifts(problem: Problem | Data) -> bool:
     )
 
 
-def fields(weights: Tensor, inputs: Tensor) -> Tensor:
-    """Row by row. A product of matrices is faster, but a process-wide setting may coarsen it in float32."""
-    if weights.dtype == torch.float64:
-        return torch.bmm(weights.unsqueeze(1), inputs.unsqueeze(1).mT).view(-1)
-    products: Tensor = vecdot(weights, inputs)
-    return products
+def fields_of(weights: Tensor, inputs: Tensor) -> Callable[[], Tensor]:
+    """Gives their products row by row, whatever they hold by then. Making views anew would slow each step."""
+    if weights.dtype != torch.float64:  # a process-wide setting may coarsen a product of matrices in float32
+        return lambda: vecdot(weights, inputs)
+    rows, columns = weights.unsqueeze(1), inputs.unsqueeze(1).mT
+    return lambda: torch.bmm(rows, columns).view(-1)
 
 
 def _signs(stream: Stream, N: int, runs: Tensor, examples: Tensor) -> Tensor:
@@ -60,6 +60,7 @@ class Source:
     Attributes:
         teacher: Of shape [runs, N]. A drift changes it in place. Data take only its shape and dtype.
         labeller: The teacher that gives the labels. On a finite set it is the first.
+        inputs: Where each step's inputs are put.
     """
 
     def __init__(
@@ -69,6 +70,8 @@ class Source:
         self._drift, self._lambda2 = Drift.of(problem) if drifts(problem) else None, lambda2
         self.teacher, self._device = teacher, teacher.device
         self.labeller = teacher.clone() if self._drift and self._stream.size else teacher
+        self.inputs = torch.empty_like(teacher)
+        self._labellers_fields = fields_of(self.labeller, self.inputs)
         # Drawing many examples at once spreads the cost of the generator's many small operations.
         self._block = max(1, min(256, (2**21 if teacher.is_cpu else 2**26) // teacher.numel()))
 
@@ -92,7 +95,7 @@ class Source:
             self.teacher.copy_(x * B + y * random + z)
 
     def _labelled(self, examples: Integers) -> Iterator[tuple[Tensor, Tensor]]:
-        problem, stream, inputs = self._problem, self._stream, torch.empty_like(self.teacher)
+        problem, stream, inputs = self._problem, self._stream, self.inputs
         each = np.broadcast_to(examples, (len(examples), self._runs.size))
         if isinstance(problem, Data):
             for rows in each:
@@ -105,8 +108,9 @@ class Source:
             block = _signs(stream, problem.N, self._tensor(self._runs), self._tensor(examples))
         flips = flipped(stream, self._runs, each) if stream.flip_below else np.zeros(each.shape)
         noise = self._tensor(1.0 - 2 * flips).to(inputs)
+        least = inputs.new_full((), -self._tie)
         for entries, above, below in zip(block, noise, -noise, strict=True):
-            yield inputs.copy_(entries), torch.where(fields(self.labeller, inputs) >= -self._tie, above, below)
+            yield inputs.copy_(entries), torch.where(self._labellers_fields() >= least, above, below)
 
     def _tensor(self, array: Any) -> Tensor:
         tensor = torch.from_numpy(array)

@@ -103,4 +103,4 @@ def native_outputs(rule: ValidatedRule, method: str, function: Any, inputs: dict
 
 
 def pointer_of(array: Any) -> Any:
-    return array.ctypes.data_as(ctypes.POINTER(np.ctypeslib.as_ctypes_type(array.dtype)))
+    return array.ctypes.data_as(ctypes.POINTER(ctypes.c_double if array.itemsize == 8 else ctypes.c_float))
