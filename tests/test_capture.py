@@ -58,6 +58,15 @@ def test_every_float_in_a_rule_has_the_runs_dtype(rule, engine):
     np.testing.assert_allclose(found.student, expected.student, rtol=0, atol=1e-14)
 
 
+def test_a_rule_keeps_its_dtype_when_the_default_changes_after_its_check():
+    torch.set_default_dtype(torch.float64)
+    try:
+        rule = ValidatedRule(as_rule(lambda J, u, T: (u * T <= 0) * 0.1))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert rule.on_arrays({"J": np.ones(1), "u": np.ones(1), "T": -np.ones(1)}) == 0.1
+
+
 class WithTensors(pblab.Rule):
     def __init__(self, kappa=0.25):
         super().__init__()

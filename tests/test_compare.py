@@ -1,4 +1,7 @@
 import dataclasses
+import functools
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from pblab import Problem, Start, compare, simulate
 from pblab._api import prediction
 from pblab._api.workers import Workers
 from pblab.theory import _fields
+from pblab.theory._one_teacher import solve_teacher
 
 
 @pytest.mark.parametrize("N", [200, 1000])
@@ -108,12 +112,24 @@ def test_loaded_curves_use_their_stored_theory_or_ask_for_the_rule(curves):
     assert compare(pblab.load("run")).agrees and compare(pblab.load("whole.npz")).agrees
 
 
-def test_a_long_theory_moves_to_other_processes_and_keeps_its_numbers(monkeypatch):
-    curves, rounds, remote_map = simulate("perceptron", Problem(N=200, bias=0.5), 1, runs=8), [], Workers.map
+class AtOnce(ThreadPoolExecutor):
+    def submit(self, *call):
+        wait([future := super().submit(*call)])
+        return future
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_workers_join_a_long_theory_and_its_numbers_stay(ready, monkeypatch, capfd):
+    curves, tasks, remote_map = simulate("perceptron", Problem(N=200, bias=0.5), 1, runs=8), [], Workers.map
     here = compare(curves).theory
-    monkeypatch.setattr(Workers, "map", lambda self, task, calls: rounds.append(calls) or remote_map(self, task, calls))
+    monkeypatch.setattr(Workers, "map", lambda self, task, calls: tasks.append(task) or remote_map(self, task, calls))
     monkeypatch.setattr(prediction, "_ALONE_SECONDS", 0)
     monkeypatch.setattr(prediction, "usable_cores", lambda: 2)
+    if ready:
+        monkeypatch.setattr(prediction, "ThreadPoolExecutor", AtOnce)
+    else:
+        monkeypatch.setattr(prediction, "_import_theory", functools.partial(time.sleep, 600))
     torch.set_num_threads(2)
     assert_identical(apart := compare(curves).theory, here)
-    assert rounds and apart.meta == here.meta
+    assert apart.meta == here.meta and not capfd.readouterr().err
+    assert tasks and any(task is solve_teacher for task in tasks) == ready

@@ -1,10 +1,13 @@
 """The theory for the runs of a simulation."""
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
+import importlib
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,27 +21,38 @@ from pblab._core.problem import Start
 from pblab._core.validation import Floats
 from pblab._engines.batch import Batch
 
-_ALONE_SECONDS = 5.0  # twice what worker processes take to start, so that a short theory never waits for them
+_ALONE_SECONDS = 1.0  # about three teachers. If that is all, the theory ends before a worker could help
+_MOST_CORES = 8  # a round of teachers is seldom longer, and each worker takes the memory of a torch process
 
 
 @contextlib.contextmanager
 def over_cores(cores: int, solved: Callable[[], object]) -> Iterator[Callable[..., Iterator[Any]]]:
-    """A starmap for teachers, which moves to worker processes once it has taken long. It calls `solved` after each."""
-    with contextlib.ExitStack() as stack:
-        began, cores = time.monotonic(), min(cores, usable_cores()) if cores > 1 else 1
-        workers = functools.cache(lambda: stack.enter_context(Workers.of(None, cores)))
+    """A starmap for teachers, which calls `solved` after each. Workers join in once they are ready, never awaited."""
+    with ThreadPoolExecutor(1) as beside, contextlib.ExitStack() as stack:
+        began, helpers = time.monotonic(), min(cores, usable_cores(), _MOST_CORES) - 1 if cores > 1 else 0
+        workers = functools.cache(lambda: stack.enter_context(Workers.of(None, helpers)))
+
+        def hand_over(function: Callable[..., Any], calls: list[Any]) -> Future[list[Any]]:
+            return beside.submit(contextvars.copy_context().run, workers().map, function, calls)
+
+        starting = functools.cache(lambda: hand_over(_import_theory, [()] * helpers))
 
         def starmap(function: Callable[..., Any], calls: list[Any]) -> Iterator[Any]:
             while calls:
-                long = time.monotonic() - began > _ALONE_SECONDS
-                apart = long and min(cores, len(calls)) > 1 and can_go_to_processes(calls[0])
-                results = workers().map(function, calls) if apart else [function(*calls[0])]
+                long, others = time.monotonic() - began > _ALONE_SECONDS, calls[1 : 1 + helpers]
+                shared = long and others and can_go_to_processes(calls[0]) and starting().done()
+                elsewhere = hand_over(function, others) if shared else None
+                results = [function(*calls[0]), *(elsewhere.result() if elsewhere else ())]
                 calls = calls[len(results) :]
                 for result in results:
                     solved()
                     yield result
 
         yield starmap
+
+
+def _import_theory() -> None:
+    importlib.import_module("pblab.theory._solve")
 
 
 @default_modes()

@@ -42,6 +42,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 def program() -> int:
     """`main`, for a process that ends with it."""
+    gc.set_threshold(50_000)  # at 700 the collector goes through torch and Numba again and again as they are imported
     status = main()
     gc.freeze()  # or the collector's last pass over torch and Numba would hold the prompt back for most of a second
     return status

@@ -28,11 +28,14 @@ class OneDtype(TorchFunctionMode):
     """Gives every floating value the run's dtype, where torch would make `(u < 0) * 0.1` or `.float()` float32.
 
     A mode belongs to its thread, unlike torch's default dtype.
+
+    Attributes:
+        intervened: Whether anything has gone otherwise than without it.
     """
 
     def __init__(self, dtype: torch.dtype, device: torch.device | None = None) -> None:
         super().__init__()
-        self.dtype, self.device = dtype, device
+        self.dtype, self.device, self.intervened = dtype, device, False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         keywords = {key: self.convert(value) for key, value in kwargs.items()} if kwargs else {}
@@ -40,20 +43,26 @@ class OneDtype(TorchFunctionMode):
 
     def convert(self, value: Any) -> Any:
         if isinstance(value, torch.dtype) and value.is_floating_point:
+            self.intervened |= value != self.dtype
             return self.dtype
         if type(value) in (list, tuple):
             return type(value)(map(self.convert, value))
         if self.device and isinstance(value, torch.Tensor) and value.is_cpu and value.ndim:
             value = value.to(self.device)  # as from torch.ones(u.shape)
-        return value.to(self.dtype) if self._strays(value) else value
+        if not self._strays(value):
+            return value
+        self.intervened = True
+        return value.to(self.dtype)
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if self.dtype == torch.float32 and getattr(func, "__name__", "") in _PRODUCTS and not args[0].is_mps:
             # A process-wide setting may let torch take float32 products in 8 or 11 bits.
+            self.intervened = True
             return func(*map(_doubled, args), **{key: _doubled(value) for key, value in kwargs.items()}).float()
         result = func(*args, **kwargs)
         if not self._strays(result):
             return result
+        self.intervened = True
         # Casting the result would keep its rounding, so it is computed again.
         if func.__name__ in _CASTS:
             return args[0].to(self.dtype)

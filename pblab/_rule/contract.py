@@ -85,6 +85,7 @@ class CheckedMethod:
     Attributes:
         program: The method as a scalar program, or None with the `obstacle` in the way.
         assigns: The symbols of the memory that it assigns.
+        keeps_dtype: Whether it needs no `OneDtype`, on the CPU and under the present default dtype.
     """
 
     def __init__(self, rule: CallableRule, method: str) -> None:
@@ -93,6 +94,7 @@ class CheckedMethod:
         self.title = title_of(self._layer, method)
         self.obstacle: str | None = None
         self._suspect: str | None = None
+        self.keeps_dtype = False
         try:
             self._check()
         except RuleError:
@@ -139,7 +141,7 @@ class CheckedMethod:
         if not capture:
             return None
         program = capture.program(inputs["F"] if method == "update_memory" else result, assigned)
-        self.obstacle = capture.obstacle
+        self.obstacle, self.keeps_dtype = capture.obstacle, not (capture.obstacle or capture.intervened)
         return program
 
     def _check_results(self, result: Any, assigned: dict[str, Any], inputs: dict[str, torch.Tensor]) -> None:

@@ -1,6 +1,7 @@
 """Calling a rule's four methods on tensors, with the memory of the runs in place."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,27 +56,29 @@ class CallableRule:
         self.vectors = tuple(memory for memory in self.memory if memory.per_weight)
         optional = ("update_weights", "update_memory", "measured_weights")
         self.methods = tuple(method for method in optional if definers(rule, method))
+        self._keeps_dtype: dict[str, torch.dtype] = {}  # the methods that need no mode, each under this default dtype
 
     def __call__(self, values: Values) -> Tensor:
         """F, with the inputs' shape, dtype and device."""
         like = values[self.inputs[0]]
-        return _shaped(self.invoke("forward", values, self._mode(like))[0], like)
+        return _shaped(self.invoke("forward", values, self._mode("forward", like))[0], like)
 
     def apply(self, method: str, values: Values) -> dict[str, Tensor]:
         """What one of the other methods gives: the memory that it assigns, and any vector as "student"."""
-        result, assigned = self.invoke(method, values, self._mode(next(iter(values.values()))))
+        result, assigned = self.invoke(method, values, self._mode(method, next(iter(values.values()))))
         found = assigned if method == "update_memory" else {"student": result, **assigned}
         return {name: _shaped(value, values[name]) for name, value in found.items()}
 
     def on_arrays(self, values: Mapping[str, Floats]) -> Floats:
-        return self(self.tensors(values, "forward")).detach().double().numpy()
+        return self(self.tensors(values, "forward")).double().numpy(force=True)
 
     def apply_to_arrays(self, method: str, values: Mapping[str, Floats]) -> dict[str, Floats]:
         found = self.apply(method, self.tensors(values, method))
         return {name: value.detach().double().numpy() for name, value in found.items()}
 
     def tensors(self, values: Mapping[str, Floats], method: str) -> dict[str, Tensor]:
-        return {name: torch.from_numpy(np.array(values[name])).to(self.dtype) for name in self.takes(method)}
+        real = np.float32 if self.dtype == torch.float32 else np.float64
+        return {name: torch.from_numpy(np.array(values[name], real)) for name in self.takes(method)}
 
     def takes(self, method: str) -> tuple[str, ...]:
         own = {
@@ -86,7 +89,7 @@ class CallableRule:
         }
         return (*own[method], *(memory.symbol for memory in self._offered(method)))
 
-    def invoke(self, method: str, values: Values, mode: OneDtype) -> tuple[Any, dict[str, Any]]:
+    def invoke(self, method: str, values: Values, mode: AbstractContextManager[Any]) -> tuple[Any, dict[str, Any]]:
         """The method's own result, and the memory that it assigned."""
         if not self.memory:
             with np.errstate(all="ignore"), mode:
@@ -114,7 +117,9 @@ class CallableRule:
             return self.rule.update_weights(values["student"], example)
         return self.rule.update_memory(example)
 
-    def _mode(self, like: Tensor) -> OneDtype:
+    def _mode(self, method: str, like: Tensor) -> AbstractContextManager[Any]:
+        if like.is_cpu and self._keeps_dtype.get(method) == torch.get_default_dtype():
+            return nullcontext()  # a mode doubles the time of a small call
         return OneDtype(self.dtype, None if like.is_cpu else like.device)
 
 

@@ -56,6 +56,7 @@ class ValidatedRule(CallableRule):
         self._check(private)
 
     def _check(self, private: Rule) -> None:
+        self._keeps_dtype = {}
         self.rule = private.to("cpu", self.dtype).requires_grad_(False)
         checked = {method: CheckedMethod(self, method) for method in ("forward", *self.methods)}
         assigned = set[str]().union(*(method.assigns for method in checked.values()))
@@ -68,6 +69,7 @@ class ValidatedRule(CallableRule):
         stuck = next((method for method in checked.values() if not method.program), None)
         self.obstacle = stuck and f"{stuck.title} uses {stuck.obstacle}"
         self.programs = {name: method.program for name, method in checked.items() if method.program and not stuck}
+        self._keeps_dtype = {name: torch.get_default_dtype() for name, method in checked.items() if method.keeps_dtype}
         self._values = self._on_probes()
 
     @property

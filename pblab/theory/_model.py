@@ -30,6 +30,7 @@ class Model:
         self.memory_N = memory_N(setup)
         self.longest_step = 0.1 if self.depends_on_t else 1.0  # in ln t, so as not to step over a brief change
         self.reads_lambda1 = "lambda1" in setup.rule.inputs
+        self._names = tuple(dict.fromkeys((*setup.rule.takes("forward"), *["t"] * bool(setup.rule.numbers))))
 
     def eta(self, t: float) -> float:
         return float(self.setup.eta.at(np.array([min(t, self.last)]))[0])
@@ -56,13 +57,14 @@ class Model:
         return np.asarray(self.memory_N * change.reshape(2, *z.shape))
 
     def _inputs(self, t: float, J: Floats, theta: Floats, alpha: Floats, z: Floats) -> dict[str, Floats]:
-        column, rule = (-1,) + (1,) * (z.ndim - 1), self.setup.rule
-        J, theta = J.reshape(column), theta.reshape(column)
-        given = {"J": J, "u": self.sigma * J * z, "T": _LABELS.reshape(2, 1, *column[1:]), "t": min(t, self.last)}
-        given |= {"omega": np.cos(theta), "theta": theta, "lambda1": self.sigma * alpha.reshape(column)}
-        given |= {"lambda2": self.lambda2} | {m.symbol: x for m, x in zip(rule.numbers, self.memory, strict=True)}
-        names = dict.fromkeys((*rule.takes("forward"), *["t"] * bool(rule.numbers)))
-        values = np.empty((len(names), 2, *z.shape))
-        for row, name in zip(values, names, strict=True):
-            row[...] = given[name]
-        return dict(zip(names, values.reshape(len(values), -1), strict=True))
+        column = (-1,) + (1,) * (z.ndim - 1)
+        J, values = J.reshape(column), np.empty((len(self._names), 2, *z.shape))
+        given = {"J": J, "u": self.sigma * J * z, "T": _LABELS.reshape(2, 1, *column[1:])}
+        if len(self._names) > len(given):
+            theta, numbers = theta.reshape(column), self.setup.rule.numbers
+            given |= {"omega": np.cos(theta), "theta": theta, "lambda1": self.sigma * alpha.reshape(column)}
+            given |= {"t": min(t, self.last), "lambda2": self.lambda2}
+            given |= {memory.symbol: x for memory, x in zip(numbers, self.memory, strict=True)}
+        for row, name in enumerate(self._names):
+            values[row] = given[name]
+        return dict(zip(self._names, values.reshape(len(values), -1), strict=True))
