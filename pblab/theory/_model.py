@@ -59,7 +59,7 @@ class Model:
     def _inputs(self, t: float, J: Floats, theta: Floats, alpha: Floats, z: Floats) -> dict[str, Floats]:
         column = (-1,) + (1,) * (z.ndim - 1)
         J, values = J.reshape(column), np.empty((len(self._names), 2, *z.shape))
-        given = {"J": J, "u": self.sigma * J * z, "T": _LABELS.reshape(2, 1, *column[1:])}
+        given: dict[str, Floats | float] = {"J": J, "u": self.sigma * J * z, "T": _LABELS.reshape(2, 1, *column[1:])}
         if len(self._names) > len(given):
             theta, numbers = theta.reshape(column), self.setup.rule.numbers
             given |= {"omega": np.cos(theta), "theta": theta, "lambda1": self.sigma * alpha.reshape(column)}
