@@ -31,14 +31,18 @@ def functions_of(program):
         exec("\n".join(program.lines("numba")), names, known)
         return known[program.result]
 
-    return forward, names["on_interval"]
+    def on_interval(values, low, high):
+        rests = names["on_interval"](values, [(low + high) / 2], [values[2]], (high - low) / 2, 0, 1)
+        return 0 if rests else values[SLOTS.index("F")]
+
+    return forward, on_interval
 
 
 def decided_share(program, trials):
     """Asserts that whatever is said of an interval holds throughout. Kinks and poles lie on the grid of fields."""
     (forward, on_interval), chooser, decided = functions_of(program), random.Random(0), 0
     for _ in range(trials):
-        values = np.array([0.0] * len(SLOTS) + list(program.constants))
+        values = np.array([1.0] * len(SLOTS) + list(program.constants))
         values[[0, 2]] = chooser.choice([0, 0.5, 1, 2]), chooser.choice([-1, 1])
         fields = chooser.randint(-12, 10) / 4 + np.arange(chooser.choice([2, 3, 9])) / 4
         with np.errstate(all="ignore"):

@@ -31,13 +31,23 @@ def sources(programs: Mapping[str, Program], numbers: Sequence[str], vectors: Se
 
 
 def interval_source(forward: Program) -> str | None:
-    """F where it is the same for all fields between two, else NaN. For a rule that has no other program."""
+    """For a rule that has no other program, on some examples whose fields are known to within `doubt`.
+
+    It counts those, from the first, whose F is certain to be 0. The next one's goes into its slot, or NaN if in doubt.
+    """
     if not (steps := constant_lines(forward)):
         return None
-    places = _places(forward, (), len(SLOTS))
-    del places["u"]
-    lines = ["u, u_end = real(lowest), real(highest)", *_loads(forward, places), *steps]
-    return "\n    ".join(["def on_interval(values, lowest, highest):", *lines]) + "\n"
+    example = [
+        "u, u_end, T = real(fields[k] - doubt), real(fields[k] + doubt), real(labels[k])",
+        f"t = real((seen + k) / values[{SLOTS.index('N')}])",
+        *steps,
+        "if F != 0:",
+        f"    values[{SLOTS.index('F')}] = F",
+        "    return k",
+    ]
+    loop = ["for k in range(count):", *(f"    {line}" for line in example), "return count"]
+    lines = [*_loads(forward, _places(forward, (), len(SLOTS))), *loop]
+    return "\n    ".join(["def on_interval(values, fields, labels, doubt, seen, count):", *lines]) + "\n"
 
 
 def _places(program: Program, numbers: Sequence[str], first_constant: int) -> dict[str, int]:

@@ -12,7 +12,7 @@ _ARITHMETIC = ("add", "sub", "mul", "div")
 
 
 def constant_lines(program: Program) -> list[str]:
-    """Source that returns F if it is the same from `u` to `u_end`, else NaN. Empty if it could never tell."""
+    """Source that sets F if it is the same from `u` to `u_end`, and else to NaN. Empty if it could never tell."""
     ends, unknown, lines = {"u": "u_end"}, set[str](), ["u_sure = True"]
     zeros = {f"c{k}" for k, value in enumerate(program.constants) if value == 0}
     truths = {step.target for step in program.steps if step.operator in COMPARISONS}
@@ -32,7 +32,7 @@ def constant_lines(program: Program) -> list[str]:
             sure = " & ".join(f"({condition})" for condition in _conditions(step, ends))
             lines += [step.line("numba"), other.line("numba"), f"{v}_sure = {sure}"]
     F = program.result
-    return [*lines, f"return {F} if {F}_sure & ({F} == {F}_end) else math.nan"] if F in ends.keys() - unknown else []
+    return [*lines, f"F = {F} if {F}_sure & ({F} == {F}_end) else math.nan"] if F in ends.keys() - unknown else []
 
 
 def _is_unknown(step: Step, unknown: set[str]) -> bool:

@@ -184,7 +184,7 @@ def _loop(
     paged = not (on_data or settings.gaussian or settings.drift.sine)
     singly = settings.drift.sine or (alone and not on_data)
     rows = rows_for(settings.N, teachers, 1 if singly else _ROWS_IN_PLACE if in_place else _ROWS)
-    page, labels, room = rows.page, np.empty(rows.page.examples), room_for(1, rows.width)
+    page, room = rows.page, room_for(1, rows.width)
     for place in range(runs.size):
         teacher, run, example, learners = teachers[place], runs[place], first, table[place]
         sketch = first_sketch(room[0], teacher if paged else teacher[:0])
@@ -200,12 +200,12 @@ def _loop(
                         page_begin, page_end = example, min(example + page.examples, stops[-1])
                         choose(stream, run, example, page_end - example, page)
                         draw(stream, run, page_end - example, page)
-                        label(stream, run, page_end - example, page, labeller, labels)
+                        label(stream, run, page_end - example, page, labeller)
                     count = min(count, page_end - example)
                     for k in range(count):
                         row, index = array_at(address_of(rows, k), teacher, rows.width), example - page_begin + k
                         unpack(input_on(page, index), settings.N, row)
-                        rows.labels[k] = labels[index]
+                        rows.labels[k] = page.labels[index]
                 else:
                     choose(stream, run, example, count, page)
                     draw_rows(settings, stream, run, count, labellers[place], rows)

@@ -32,16 +32,7 @@ from pblab._engines.cpu.loops import (
 from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.native_rule import interval_address
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.packed import (
-    Page,
-    add_input,
-    choose,
-    draw,
-    input_on,
-    masked_sums,
-    offset_padding,
-    page_for,
-)
+from pblab._engines.cpu.packed import Page, add_input, choose, draw, input_on, masked_sums, offset_padding, page_for
 from pblab._engines.cpu.rows import training_errors
 from pblab._engines.cpu.sketch import (
     Labeller,
@@ -53,9 +44,7 @@ from pblab._engines.cpu.sketch import (
     room_for,
     skip_rests,
 )
-from pblab._engines.cpu.vectors import (
-    MAX_LANES,
-)
+from pblab._engines.cpu.vectors import MAX_LANES
 from pblab._sources.stream import Stream
 
 _SMALLEST_SCALE = 2.0**-8  # below this it goes into the weights, whose Q must stay far from overflow
@@ -71,7 +60,6 @@ def _learn(
     learner: Learner,
     teacher: Weights,
     page: Page,
-    labels: Floats,
     padding: Weights,
     first: int,
     begin: int,
@@ -90,10 +78,10 @@ def _learn(
         if sketched and not ahead:
             if sketch.unit < sketch.finest:
                 sketch = renewed(sketch, student)
-            index, F = skip_rests(settings, learner, student, sketch, page, labels, length, begin, index, count)
+            index, F = skip_rests(learner, student, sketch, page, length, begin, index, count)
             if index == count:
                 break
-        T, example = labels[index], begin + index
+        T, example = page.labels[index], begin + index
         if math.isnan(F):
             if ahead:
                 part, ahead = next_part, False
@@ -129,7 +117,7 @@ def _loop(
     settings: Settings, stream: Stream, first: int, stops: Integers, runs: Integers, table: Any, teachers: Weights
 ) -> None:
     N, page, width = settings.N, page_for(settings.N), teachers.shape[1]
-    labels, padding = np.empty(page.examples), np.zeros(MAX_LANES, teachers.dtype)
+    padding = np.zeros(MAX_LANES, teachers.dtype)
     room = room_for(1 + table.shape[1] * (N <= _LARGEST_SKETCHED), width)
     for i in range(N, width):
         padding[i - width] = 1
@@ -146,10 +134,10 @@ def _loop(
                 count = min(page.examples, stops[stop] - example)
                 choose(stream, run, example, count, page)
                 draw(stream, run, count, page)
-                label(stream, run, count, page, labeller, labels)
+                label(stream, run, count, page, labeller)
                 for learner in learners:
                     if learner.failed_at == ALIVE:
-                        _learn(settings, learner, teacher, page, labels, padding, first, example, count)
+                        _learn(settings, learner, teacher, page, padding, first, example, count)
                 example += count
             for learner in learners:
                 student, scale = array_at(learner.student, teacher, width), doubles_at(learner.values)[SCALE]

@@ -97,14 +97,14 @@ def modulation(settings: Settings, learner: Learner, J: float, u: float, T: floa
 
 
 @inlined
-def modulation_between(
-    settings: Settings, learner: Learner, J: float, lowest: float, highest: float, T: float, example: int
-) -> float:
-    """F if it is certain to be the same for all these fields, else NaN."""
+def count_rests(
+    learner: Learner, J: float, fields: Any, labels: Any, doubt: float, example: int, count: int
+) -> tuple[int, float]:
+    """How many examples from this one on are certain to have F = 0. If not all, also the next one's F, or NaN."""
     values = doubles_at(learner.values)
-    values[_J], values[_T], values[_TIME] = J, T, example / settings.N
-    F: float = call(learner.on_interval, (values, lowest, highest))
-    return F
+    values[_J] = J
+    rests = int(call(learner.on_interval, (values, fields, labels, doubt, example, count)))
+    return rests, values[_F]
 
 
 @inlined

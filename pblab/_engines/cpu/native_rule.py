@@ -79,8 +79,9 @@ def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
     function = namespace["rule" if method == "forward" else method]
     function.__qualname__ = f"rule_{digest(real + source)}"  # its symbol must differ from every other rule's
     vectors = (*[types.CPointer(getattr(types, real))] * 3, types.int64, types.int64) if over_weights else ()
-    ends = (types.float64, types.float64) if method == "on_interval" else ()
-    signature = types.float64(types.CPointer(types.float64), *vectors, *ends)
+    doubles = types.CPointer(types.float64)
+    examples = (doubles, doubles, types.float64, types.int64, types.int64) if method == "on_interval" else ()
+    signature = types.float64(doubles, *vectors, *examples)
     fused_products = {"contract"} if over_weights else False  # a pass over the weights is bound by its arithmetic
     return numba.cfunc(signature, cache=bool(folder), error_model="numpy", fastmath=fused_products)(function)
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from pblab._core.validation import Integers
+from pblab._core.validation import Floats, Integers
 from pblab._engines.batch import Weights
 from pblab._engines.cpu.loops import apart, array_at, inlined
 from pblab._engines.cpu.vectors import (
@@ -43,6 +43,8 @@ class Page(NamedTuple):
     example_of: Integers
     place_of: Integers
     chosen: Integers  # the example of each input
+    labels: Floats
+    fields: Floats  # rough ones, of AT_ONCE inputs
     examples: int
     blocks: int  # in one input
     undecided: Integers  # two words for each block
@@ -59,7 +61,8 @@ def page_for(N: int) -> Page:
         example_of[block], place_of[block] = divmod(block, blocks)
     bits, chosen = np.zeros((size + AT_ONCE * blocks) * _BLOCK_BYTES, np.uint8), np.zeros(size // blocks + 1, np.int64)
     undecided, stragglers = np.zeros(2 * size, np.int64), np.zeros(size + MAX_LANES, np.int64)
-    return Page(bits, example_of, place_of, chosen, examples, blocks, undecided, stragglers)
+    labels, fields = np.empty(examples), np.empty(AT_ONCE)
+    return Page(bits, example_of, place_of, chosen, labels, fields, examples, blocks, undecided, stragglers)
 
 
 @inlined

@@ -12,15 +12,7 @@ from pblab._engines.cpu.loops import Settings, apart, array_at, inlined
 from pblab._engines.cpu.native import Native, compiled
 from pblab._engines.cpu.overlaps import dot
 from pblab._engines.cpu.packed import Bits, Page, draw, input_on, page_for
-from pblab._engines.cpu.vectors import (
-    MAX_LANES,
-    add_where,
-    filled,
-    lane_numbers,
-    lanes,
-    prefer_wide_vectors,
-    store,
-)
+from pblab._engines.cpu.vectors import MAX_LANES, add_where, filled, lane_numbers, lanes, prefer_wide_vectors, store
 from pblab._sources.normals import normal_pair
 from pblab._sources.stream import Stream, flipped, words
 

@@ -11,9 +11,8 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from pblab._core.validation import Floats
 from pblab._engines.batch import Weights
-from pblab._engines.cpu.loops import Learner, Settings, apart, array_at, inlined, modulation_between
+from pblab._engines.cpu.loops import Learner, apart, array_at, count_rests, inlined
 from pblab._engines.cpu.packed import AT_ONCE, Bits, Page, input_on, masked_sum
 from pblab._engines.cpu.vectors import (
     add_product,
@@ -105,30 +104,20 @@ def estimate(sketch: Sketch, size: int, page: Page, index: int) -> tuple[float, 
 
 @inlined
 def skip_rests(
-    settings: Settings,
-    learner: Learner,
-    student: Weights,
-    sketch: Sketch,
-    page: Page,
-    labels: Floats,
-    J: float,
-    begin: int,
-    index: int,
-    count: int,
+    learner: Learner, student: Weights, sketch: Sketch, page: Page, J: float, begin: int, index: int, count: int
 ) -> tuple[int, float]:
     """From `index` to the first example whose F is not certain to be 0, or to `count`. Returns that, and F or NaN."""
     # The field that the rule would get has its own rounding, in proportion to the sum of the weights' sizes.
     additions, mass = student.size / lanes(student) + 8, 2**10 * (student.size + _SPAN)
     doubt = sketch.unit * (_ROUNDING * student.size + 2 * additions * np.finfo(student.dtype).eps * mass)
     while index < count:
-        for rough in estimate(sketch, student.size, page, index):
-            u = sketch.unit * rough
-            F = modulation_between(settings, learner, J, u - doubt, u + doubt, labels[index], begin + index)
-            if F != 0:
-                return index, F
-            index += 1
-            if index == count:
-                break
+        for k, rough in enumerate(estimate(sketch, student.size, page, index)):
+            page.fields[k] = sketch.unit * rough
+        some, fields, labels = min(AT_ONCE, count - index), pointer_to(page.fields, 0), pointer_to(page.labels, index)
+        rests, F = count_rests(learner, J, fields, labels, doubt, begin + index, some)
+        if rests < some:
+            return index + rests, F
+        index += some
     return count, 0.0
 
 
@@ -140,9 +129,8 @@ class Labeller(NamedTuple):
 
 
 @inlined
-def label(stream: Stream, run: int, count: int, page: Page, labeller: Labeller, labels: Floats) -> None:
-    """Fills `labels`, which is as long as the page, with ±1."""
-    teacher, teacher_sum, sketch, tie = labeller
+def label(stream: Stream, run: int, count: int, page: Page, labeller: Labeller) -> None:
+    (teacher, teacher_sum, sketch, tie), labels = labeller, page.labels
     for k in range(0, count, AT_ONCE):
         labels[k], labels[k + 1], labels[k + 2], labels[k + 3] = estimate(sketch, teacher.size, page, k)
     doubt = _ROUNDING * teacher.size + tie / sketch.unit
