@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -95,6 +96,44 @@ def test_a_run_does_not_depend_on_batch_threads_or_times(engine, device):
         np.testing.assert_allclose(
             getattr(among, name)[4, [100, 300]], getattr(alone, name)[0], rtol=0, atol=1e-9 * (engine == "torch")
         )
+
+
+class Fickle(pblab.Rule):
+    """Reads the geometry and a memory, often rests, and ends some runs early."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_memory("count", 0.0)
+
+    def forward(self, J, u, T, *, omega, lambda1):
+        return torch.where(u * T < 0, 1 - omega / 2 + lambda1 / 9, 0) + torch.where(self.count > 85, torch.inf, 0)
+
+    def update_memory(self, example):
+        self.count = self.count + example.F
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("drift", [0, 0.05])
+def test_reduced_runs_that_step_together_equal_those_alone(drift, threads):
+    arguments = (Fickle(), Problem(N=100, bias=0.3, noise=0.1, drift=drift), [0.01, 0.63, 0.64, 0.65, 2.5])
+    torch.set_num_threads(threads)
+    with warnings.catch_warnings(action="ignore"):
+        among = simulate(*arguments, runs=37, engine="reduced")
+        alone = [simulate(*arguments, runs=range(run, run + 1), engine="reduced") for run in range(37)]
+    assert 3 < np.isnan(among.Q[:, -1]).sum() < 34
+    for name in QUANTITIES:
+        np.testing.assert_array_equal(getattr(among, name), [getattr(curves, name)[0] for curves in alone])
+    np.testing.assert_array_equal(among.memory["count"], [curves.memory["count"][0] for curves in alone])
+    failures = [failure for curves in alone for failure in curves.meta["failures"]]
+    assert sorted(among.meta["failures"], key=lambda failure: failure["run"]) == failures
+    assert all(failure["t"] < 2.5 for failure in among.meta["failures"][:3])
+
+
+@given(st.integers(1, 300), st.integers(1, 9), st.integers(1, 400), st.sampled_from([1, 16]))
+def test_shares_cover_each_run_once(runs, threads, largest, together):
+    shares = [range(runs)[share] for share in native._shares(runs, threads, largest, together)]
+    assert [run for share in shares for run in share] == list(range(runs))
+    assert all(0 < len(share) < largest + together for share in shares)
 
 
 @given(
@@ -308,6 +347,7 @@ arguments = ("adatron", pblab.Problem(N=1100, bias=0.3, noise=0.1), [0.05])
 for dtype, tolerance in (("float64", 1e-12), ("float32", 1e-5)):
     fused, plain = (pblab.simulate(*arguments, engine=engine, dtype=dtype).student for engine in ("fused", "torch"))
     np.testing.assert_allclose(fused, plain, rtol=0, atol=tolerance)
+np.testing.assert_allclose(pblab.simulate(*arguments, engine="reduced").Q, {reduced}, rtol=1e-12)
 """
 
 
@@ -315,7 +355,8 @@ for dtype, tolerance in (("float64", 1e-12), ("float32", 1e-5)):
 @pytest.mark.slow
 def test_the_kernel_is_portable(wide, tmp_path):
     environment = {**os.environ, "PBLAB_CACHE": str(tmp_path), "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    subprocess.run([sys.executable, "-c", PORTABLE.format(wide=wide)], env=environment, check=True)
+    reduced = simulate("adatron", Problem(N=1100, bias=0.3, noise=0.1), [0.05], engine="reduced").Q.tolist()
+    subprocess.run([sys.executable, "-c", PORTABLE.format(wide=wide, reduced=reduced)], env=environment, check=True)
 
 
 def test_times_keep_their_places_and_one_number_is_a_grid():

@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 import randomgen
@@ -7,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import pblab
-from pblab._engines.cpu.normal import TAIL_BITS, normal, quantile_table
+from pblab._engines.cpu.normal import TAIL_BITS, normals, quantile_table
+from pblab._engines.cpu.vectors import MAX_LANES, lanes, load, store
 from pblab._sources.stream import Stream, philox
 
 WORDS = st.integers(0, 2**32 - 1)
@@ -80,8 +82,17 @@ def test_examples_come_in_any_parts():
         np.testing.assert_array_equal(whole[5:], part)
 
 
-@given(st.integers(0, TAIL_BITS), st.integers(0, 2 ** (TAIL_BITS + 1) - 1))
-def test_normal_numbers_are_the_quantiles_of_their_bits(shift, bits):
-    bits >>= shift
-    size = -special.ndtri((bits | 1) / 2 ** (TAIL_BITS + 2))
-    assert normal(quantile_table(), bits) == pytest.approx(-size if bits % 2 else size, abs=1e-10)
+@numba.njit
+def normals_of(table, bits):
+    numbers = np.empty(bits.size)
+    for k in range(0, bits.size, lanes(bits)):
+        store(numbers, k, normals(table, load(bits, k)))
+    return numbers
+
+
+def test_normal_numbers_are_the_quantiles_of_their_bits():
+    random, size = np.random.default_rng(0), 1000 * MAX_LANES
+    bits = random.integers(2 ** (TAIL_BITS + 1), size=size) >> random.integers(TAIL_BITS + 1, size=size)
+    bits[:4] = 0, 1, 2 ** (TAIL_BITS + 1) - 2, 2 ** (TAIL_BITS + 1) - 1
+    expected = special.ndtri((bits | 1) / 2 ** (TAIL_BITS + 2)) * np.where(bits % 2, 1, -1)
+    np.testing.assert_allclose(normals_of(quantile_table(), bits), expected, rtol=0, atol=1e-10)

@@ -30,7 +30,8 @@ overload(stream.any_of)(lambda flags: lambda flags: flags)
 METHODS = ("forward", "on_interval", "update_memory", "update_weights", "measured_weights")  # 0 for one that it lacks
 _ARRAYS = ("student", "sketch", "values", "vectors", "etas", "records", "snapshots")
 _INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta")
-_NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving")  # a loop's own, which last for one call
+# A loop's own, which last for one call.
+_NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving", "R", "d", "p", "J", "F")
 LEARNER = np.dtype(
     [(name, np.int64) for name in (*METHODS, *_ARRAYS, *_INTEGERS)]
     + [(name, np.float64) for name in ("decay", *_NOTES)],  # decay is γ/N

@@ -25,11 +25,11 @@ _SHARE_WORK = 10**9  # weights × examples, a fraction of a second. After Ctrl-C
 _GAP = 16  # numbers between two runs' values, so that threads do not write to one cache line
 
 
-def _shares(runs: int, threads: int, largest: int) -> Iterator[slice]:
+def _shares(runs: int, threads: int, largest: int, together: int) -> Iterator[slice]:
     """Ever smaller ones, so that the threads end together although runs differ in cost."""
-    first = 0
+    first, unit = 0, math.ceil(runs / threads / math.ceil(runs / threads / together))  # as many units for each thread
     while first < runs:
-        last = first + min(math.ceil((runs - first) / (2 * threads - 1)), largest)
+        last = first + unit * math.ceil(min((runs - first) / (2 * threads - 1), largest) / unit)
         yield slice(first, last)
         first = last
 
@@ -48,6 +48,8 @@ def compiled(loop: Callable[..., None], arguments: tuple[Any, ...]) -> Any:
 
 class Native(Engine):
     """Runs a compiled loop on shares of the runs. `_arguments` gives the loop's signature."""
+
+    runs_together = 1  # the loop is quickest with this many
 
     def __init__(self, batch: Batch) -> None:
         rule, problem, runs = batch.setup.rule, batch.setup.problem, len(batch.runs)
@@ -128,7 +130,7 @@ class Native(Engine):
     def each(self, work: Callable[[slice], None], examples: int) -> None:
         """On the threads, for shares of runs that each have this many examples to go through."""
         largest = 1 + _SHARE_WORK // (self._work * max(int(examples), 1))
-        self.batch.each(work, _shares(len(self.learners), self.batch.threads or 1, largest))
+        self.batch.each(work, _shares(len(self.learners), self.batch.threads or 1, largest, self.runs_together))
 
     def follow(self, lead: Self) -> None:
         """Takes over what the loop has changed in the arrays that all learners share."""

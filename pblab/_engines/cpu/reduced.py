@@ -6,7 +6,7 @@ is right up to O(N^−½). The coordinates are float64 whatever the rule's dtype
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,28 +28,32 @@ from pblab._engines.cpu.loops import (
     update_memory,
 )
 from pblab._engines.cpu.native import Native
-from pblab._engines.cpu.normal import normal, quantile_table
-from pblab._engines.cpu.vectors import filled, lane_numbers, lanes, store
+from pblab._engines.cpu.normal import normals, quantile_table
+from pblab._engines.cpu.vectors import filled, lane_numbers, lanes, load, pointer_to, store
 from pblab._rule.setup import LearningSetup
 from pblab._sources.stream import Stream, words
 
-_PAGE = 64  # examples that are drawn at once
-_Y, _ALONG_D, _ALONG_C, _TURN, _LABEL = range(0, 5 * _PAGE, _PAGE)  # where a page has each
+_GROUP = 16  # runs that take each example together, so that none waits for its own rule and square roots
+_PAGE = 64  # examples that are drawn at once for each: a power of two, and a whole number of vectors
+_Y, _ALONG_D, _ALONG_C, _TURN, _LABEL, _PAGE_SIZE = range(0, 6 * _PAGE, _PAGE)  # where a page has each
 
 
-@apart
-def _draw(
-    settings: Settings,
-    stream: Stream,
-    run: int,
-    first: int,
-    count: int,
-    mean: Floats,
-    table: Floats,
-    bits: Integers,
-    page: Floats,
-) -> None:
-    for k in range(0, count, lanes(bits)):
+class _Group(NamedTuple):
+    """The first four have a row for each run."""
+
+    runs: Integers
+    table: Any
+    means: Floats
+    pages: Floats
+    quantiles: Floats
+    bits: Integers  # room for those of one page
+    moving: Any  # room for a list of rows
+
+
+@inlined
+def _draw(settings: Settings, stream: Stream, group: _Group, row: int, first: int) -> None:
+    run, page, bits, sigma = group.runs[row], group.pages[row], group.bits, settings.sigma
+    for k in range(0, _PAGE, lanes(bits)):
         zero, examples = filled(bits, 0), lane_numbers(bits) + (first + k)
         w0, w1, w2, w3 = words(stream.fields_key, zero + run, examples, zero, 0)
         store(bits, _Y + k, w0 << 10 | w3 & 1023)
@@ -60,13 +64,15 @@ def _draw(
         if settings.drift.sine:
             w0, w1, w2, w3 = words(stream.drift_key, zero + run, examples, zero, 0)
             store(bits, _TURN + k, w0 << 10 | w3 & 1023)
-    for k in range(count):
-        page[_Y + k] = y = mean[0] + settings.sigma * normal(table, bits[_Y + k])
+    for k in range(0, _LABEL if settings.drift.sine else _TURN, lanes(bits)):
+        store(page, k, normals(group.quantiles, load(bits, k)))
+    lambda2, along_D = group.means[row, 0], group.means[row, 1]
+    for k in range(_PAGE):
+        page[_Y + k] = y = lambda2 + sigma * page[_Y + k]
         page[_LABEL + k] = math.copysign(1.0, y) * (1 - 2 * (bits[_LABEL + k] < stream.flip_below))
-        page[_ALONG_D + k] = mean[1] + settings.sigma * normal(table, bits[_ALONG_D + k])
-        page[_ALONG_C + k] = settings.sigma * normal(table, bits[_ALONG_C + k])
-    for k in range(count if settings.drift.sine else 0):
-        page[_TURN + k] = min(max(normal(table, bits[_TURN + k]) / math.sqrt(settings.N - 2), -1.0), 1.0)
+        page[_ALONG_D + k], page[_ALONG_C + k] = along_D + sigma * page[_ALONG_D + k], sigma * page[_ALONG_C + k]
+    for k in range(_PAGE if settings.drift.sine else 0):
+        page[_TURN + k] = min(max(page[_TURN + k] / math.sqrt(settings.N - 2), -1.0), 1.0)
 
 
 @inlined
@@ -80,34 +86,83 @@ def _drifted(settings: Settings, lambda2: float, R: float, d: float, p: float, x
     return b * along_A + c * turned, c * along_A - b * turned, p
 
 
-@apart
-def _learn(
-    settings: Settings, learner: Learner, mean: Floats, page: Floats, first: int, begin: int, count: int
-) -> None:
-    N, coordinates = settings.N, doubles_at(learner.student)
-    R, d, p = coordinates[0], coordinates[1], coordinates[2]
+@inlined
+def _overlaps(learner: Learner, mean: Floats) -> tuple[float, float, float, float]:
+    """Q, R, S and the length across the teacher."""
+    R, d, p = learner.R, learner.d, learner.p
+    return R * R + d * d + p * p, R, mean[0] * R + mean[1] * d, math.sqrt(d * d + p * p)
+
+
+@inlined
+def _update(settings: Settings, group: _Group, row: int, column: int, k: int, eta: float, example: int) -> None:
+    learner, drawn = group.table[row, column], pointer_to(group.pages, row * _PAGE_SIZE + k)
+    y, along_D, along_C = drawn[_Y], drawn[_ALONG_D], drawn[_ALONG_C]
+    step, shrink = eta / settings.N * drawn[_LABEL] * learner.F, 1 - eta * learner.decay
+    elsewhere = max(settings.N - y * y - along_D * along_D - along_C * along_C, 0.0)
+    R, d = shrink * learner.R + step * y, shrink * learner.d + step * along_D
+    p = math.sqrt((shrink * learner.p + step * along_C) ** 2 + step * step * elsewhere)
+    if settings.drift.sine:
+        R, d, p = _drifted(settings, group.means[row, 0], R, d, p, drawn[_TURN])
     Q = R * R + d * d + p * p
-    J, always = math.sqrt(Q), learner.decay != 0 or settings.drift.sine != 0
-    for k in range(count):
-        y, along_D, along_C, T = page[_Y + k], page[_ALONG_D + k], page[_ALONG_C + k], page[_LABEL + k]
-        if learner.reads_geometry:
-            offer_geometry(learner, Q, R, mean[0] * R + mean[1] * d, math.sqrt(d * d + p * p))
-        F = modulation(settings, learner, J, R * y + d * along_D + p * along_C, T, begin + k)
-        eta = eta_of(learner, begin + k - first)
-        update_memory(settings, learner, T, F, eta, begin + k)
-        if F != 0 or always:
-            step, shrink = eta / N * T * F, 1 - eta * learner.decay
-            elsewhere = max(N - y * y - along_D * along_D - along_C * along_C, 0.0)
-            R, d = shrink * R + step * y, shrink * d + step * along_D
-            p = math.sqrt((shrink * p + step * along_C) ** 2 + step * step * elsewhere)
-            if settings.drift.sine:
-                R, d, p = _drifted(settings, mean[0], R, d, p, page[_TURN + k])
-            Q = R * R + d * d + p * p
-            J = math.sqrt(Q)
-            if not is_sound(settings, Q):
-                learner.failed_at = begin + k + 1
-                break
-    coordinates[0], coordinates[1], coordinates[2] = R, d, p
+    learner.R, learner.d, learner.p, learner.J = R, d, p, math.sqrt(Q)
+    if not is_sound(settings, Q):
+        learner.failed_at = example + 1
+
+
+@inlined
+def _list_moving(group: _Group, column: int, always: bool) -> int:
+    """Lists the rows that need an update, and counts them. It has no branch, since F = 0 cannot be predicted."""
+    count = 0
+    for row in range(group.runs.size):
+        learner = group.table[row, column]
+        group.moving[np.uint64(count)] = row
+        count += ((learner.F != 0) | always) & (learner.failed_at == ALIVE)
+    return count
+
+
+@inlined
+def _learn(settings: Settings, group: _Group, column: int, first: int, begin: int, end: int) -> None:
+    """One column of learners, from these examples of the present pages."""
+    table, lead, rows = group.table, group.table[0, column], group.runs.size
+    always = lead.decay != 0 or settings.drift.sine != 0
+    for example in range(begin, end):
+        eta, k = eta_of(lead, example - first), (example - first) & (_PAGE - 1)
+        for row in range(rows if lead.reads_geometry else 0):
+            offer_geometry(table[row, column], *_overlaps(table[row, column], group.means[row]))
+        for row in range(rows):
+            learner, drawn = table[row, column], pointer_to(group.pages, row * _PAGE_SIZE + k)
+            if learner.failed_at == ALIVE:
+                u = learner.R * drawn[_Y] + learner.d * drawn[_ALONG_D] + learner.p * drawn[_ALONG_C]
+                learner.F = modulation(settings, learner, learner.J, u, drawn[_LABEL], example)
+        for row in range(rows if lead.update_memory else 0):
+            learner = table[row, column]
+            if learner.failed_at == ALIVE:
+                update_memory(settings, learner, group.pages[row, _LABEL + k], learner.F, eta, example)
+        for place in range(_list_moving(group, column, always)):
+            _update(settings, group, group.moving[place], column, k, eta, example)
+
+
+@apart
+def _advance(settings: Settings, stream: Stream, first: int, stops: Integers, group: _Group) -> None:
+    example = drawn_until = first
+    for row in range(group.runs.size):
+        for learner in group.table[row]:
+            coordinates = doubles_at(learner.student)
+            learner.R, learner.d, learner.p = coordinates[0], coordinates[1], coordinates[2]
+            learner.J = math.sqrt(_overlaps(learner, group.means[row])[0])
+    for stop in range(stops.size):
+        while example < stops[stop]:
+            if example == drawn_until:
+                for row in range(group.runs.size):
+                    _draw(settings, stream, group, row, example)
+                drawn_until += _PAGE
+            end = min(drawn_until, stops[stop])
+            for column in range(group.table.shape[1]):
+                _learn(settings, group, column, first, example, end)
+            example = end
+        for row in range(group.runs.size):
+            for learner in group.table[row]:
+                record(learner, stop, *_overlaps(learner, group.means[row]))
 
 
 def _loop(
@@ -120,25 +175,20 @@ def _loop(
     means: Floats,
     quantiles: Floats,
 ) -> None:
-    bits, page = np.zeros(5 * _PAGE, np.int64), np.zeros(5 * _PAGE)
+    pages, bits, moving = np.zeros((_GROUP, _PAGE_SIZE)), np.zeros(_PAGE_SIZE, np.int64), np.zeros(_GROUP, np.uint32)
+    own = table.copy()  # or two threads would write to one cache line on every example
+    for row in range(0, runs.size, _GROUP):
+        rows = slice(row, row + _GROUP)
+        group = _Group(runs[rows], own[rows], means[rows], pages, quantiles, bits, moving)
+        _advance(settings, stream, first, stops, group)
     for row in range(runs.size):
-        mean, example, learners = means[row], first, table[row]
-        for stop in range(stops.size):
-            while example < stops[stop]:
-                count = min(_PAGE, stops[stop] - example)
-                _draw(settings, stream, runs[row], example, count, mean, quantiles, bits, page)
-                for learner in learners:
-                    if learner.failed_at == ALIVE:
-                        _learn(settings, learner, mean, page, first, example, count)
-                example += count
-            for learner in learners:
-                coordinates = doubles_at(learner.student)
-                R, d, p = coordinates[0], coordinates[1], coordinates[2]
-                record(learner, stop, R * R + d * d + p * p, R, mean[0] * R + mean[1] * d, math.sqrt(d * d + p * p))
+        for column, learner in enumerate(own[row]):
+            coordinates, table[row, column].failed_at = doubles_at(learner.student), learner.failed_at
+            coordinates[0], coordinates[1], coordinates[2] = learner.R, learner.d, learner.p
 
 
 class Reduced(Native):
-    name = "reduced"
+    name, runs_together = "reduced", _GROUP
 
     @staticmethod
     def check(setup: LearningSetup) -> None:

@@ -16,6 +16,7 @@ from pblab._engines.cpu.cache import target
 
 HAS_MASK_REGISTERS = "+avx512f" in target()[2]
 MAX_LANES = 64
+ROW_LENGTH = 8  # for `gather_rows`. It divides the lanes of every vector
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -146,6 +147,13 @@ def widened(typing: Any, vector: Any) -> Any:
         return args[0] if vector == wide else extend(args[0], context.get_value_type(wide))
 
     return wide(vector), code
+
+
+@intrinsic
+def reinterpreted(typing: Any, vector: Any) -> Any:
+    """The same bits, as float64 if they were int64, and the other way round."""
+    result = Vector(types.float64 if vector.dtype == types.int64 else types.int64, vector.count)
+    return result(vector), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(result))
 
 
 @intrinsic
@@ -365,6 +373,27 @@ def gather(typing: Any, array: Any, places: Any) -> Any:
         return vector
 
     return places(array, places), code
+
+
+@intrinsic
+def gather_rows(typing: Any, array: Any, places: Any) -> Any:
+    """array[places + k] for each k below ROW_LENGTH. Transposing whole rows is quicker than a gather for each k."""
+    result = types.UniTuple(Vector(array.dtype, places.count), ROW_LENGTH)
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def transposed(rows: list[Any]) -> list[Any]:
+            if len(rows) == 1:
+                return rows
+            pairs = list(zip(rows[::2], rows[1::2], strict=True))
+            halves = ([_pick(builder, *pair, range(k, 2 * ROW_LENGTH, 2)) for pair in pairs] for k in (0, 1))
+            return [column for two in zip(*map(transposed, halves), strict=True) for column in two]
+
+        row = ir.VectorType(context.get_value_type(array.dtype), ROW_LENGTH).as_pointer()
+        rows = [builder.load(builder.bitcast(cell, row), align=2) for _, cell in _cells(context, builder, array, *args)]
+        squares = (transposed(rows[k : k + ROW_LENGTH]) for k in range(0, len(rows), ROW_LENGTH))
+        return context.make_tuple(builder, result, [_joined(builder, [*parts]) for parts in zip(*squares, strict=True)])
+
+    return result(array, places), code
 
 
 @intrinsic
