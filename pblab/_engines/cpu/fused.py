@@ -63,23 +63,24 @@ def _learn(
     padding: Weights,
     first: int,
     begin: int,
-    count: int,
+    start: int,
+    end: int,
 ) -> None:
-    """From the examples on the page, of which the first is example `begin`."""
+    """From the page's examples between `start` and `end`. The page's first is example `begin`."""
     N, student, values = settings.N, array_at(learner.student, teacher, teacher.size), doubles_at(learner.values)
     Q, student_sum, scale, decay = learner.Q, learner.sum, values[SCALE], learner.decay
     length, moved, moves, ahead, next_part = math.sqrt(Q), True, 0, False, padding[0]
     sketch = Sketch(learner.sketch, learner.unit, learner.finest, learner.sketch_sum)
-    sketched, index = learner.on_interval != 0 and learner.moving < _MOST_MOVING, 0
-    while index < count:
+    sketched, index = learner.on_interval != 0 and learner.moving < _MOST_MOVING, start
+    while index < end:
         F = math.nan
         if moved and learner.reads_geometry:
             offer_geometry(learner, *order_parameters(student, teacher, settings.bias))
         if sketched and not ahead:
             if sketch.unit < sketch.finest:
                 sketch = renewed(sketch, student)
-            index, F = skip_rests(learner, student, sketch, page, length, begin, index, count)
-            if index == count:
+            index, F = skip_rests(learner, student, sketch, page, length, begin, index, end)
+            if index == end:
                 break
         T, example = page.labels[index], begin + index
         if math.isnan(F):
@@ -110,7 +111,7 @@ def _learn(
         index += 1
     learner.Q, learner.sum, values[SCALE] = Q, student_sum, scale
     learner.unit, learner.finest, learner.sketch_sum = sketch.unit * sketched, sketch.finest, sketch.sum
-    learner.moving += (moves - count * learner.moving) / (count + _RECENT)
+    learner.moving += (moves - (end - start) * learner.moving) / (end - start + _RECENT)
 
 
 def _loop(
@@ -129,16 +130,19 @@ def _loop(
             learner.Q, learner.sum, _ = add_input(student, page, 0, 0.0)
             if learner.on_interval:
                 learner.sketch, learner.unit, learner.finest, learner.sketch_sum = first_sketch(room[k], student)
+        begin, count = first, 0
         for stop in range(stops.size):
             while example < stops[stop]:
-                count = min(page.examples, stops[stop] - example)
-                choose(stream, run, example, count, page)
-                draw(stream, run, count, page)
-                label(stream, run, count, page, labeller)
+                if example == begin + count:  # a page may span many stops
+                    begin, count = example, min(page.examples, stops[-1] - example)
+                    choose(stream, run, begin, count, page)
+                    draw(stream, run, count, page)
+                    label(stream, run, count, page, labeller)
+                end = min(count, stops[stop] - begin)
                 for learner in learners:
                     if learner.failed_at == ALIVE:
-                        _learn(settings, learner, teacher, page, padding, first, example, count)
-                example += count
+                        _learn(settings, learner, teacher, page, padding, first, begin, example - begin, end)
+                example = begin + end
             for learner in learners:
                 student, scale = array_at(learner.student, teacher, width), doubles_at(learner.values)[SCALE]
                 Q, R, S, across = order_parameters(student, teacher, settings.bias)
