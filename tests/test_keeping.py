@@ -278,6 +278,20 @@ def test_twenty_kills_change_no_number(start_run):
     assert_ends_like_an_unbroken_run()
 
 
+def endless_run_with_a_large_record(*arguments):
+    keeping._BYTES_A_SECOND = 1000
+    endless_run(*arguments)
+
+
+def test_ctrl_c_does_not_wait_for_a_record_that_has_grown_large(start_run):
+    process = start_run(1e9, endless_run_with_a_large_record)
+    wait_for(lambda: len(events("run/simulation").get("E_g", [])) > 50)
+    os.kill(process.pid, signal.SIGINT)
+    process.join()
+    assert process.exitcode == 130 and pblab.load("run").meta["examples"] == 0
+    assert_identical(simulate(*LONG, 1, out="run", **QUICK), simulate(*LONG, 1, **QUICK))
+
+
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
 def test_a_signal_saves_first_and_a_live_run_is_readable_but_locked(start_run, number, status):
     process = start_run(1e9)

@@ -25,6 +25,7 @@ from pblab._views.plots import overview_pixels, write_png
 
 _CHECKPOINT_SECONDS = (1.0, 9.0)  # between these, saving takes a fiftieth of the time
 _QUICK_SECONDS = 0.4  # Ctrl-C does not wait for a slower checkpoint: the last one is at most 9 seconds old
+_BYTES_A_SECOND = 2e8  # an ordinary disk's, for what has been recorded since the last checkpoint was timed
 
 
 @contextlib.contextmanager
@@ -97,7 +98,7 @@ class Checkpointer:
         (path / FIGURE).unlink(missing_ok=True)
         self.checkpoint()
         self._show("simulation", lambda board: board.describe(simulation.meta))
-        self._show("simulation", lambda board: board.log(simulation.curves(weights=False)))
+        self._log()
         if not self._stored and (path / "theory").is_dir():
             self._show("theory", Board.flush)
         self._timed = (time.perf_counter(), simulation.position)
@@ -131,17 +132,24 @@ class Checkpointer:
                 }
                 self._show("simulation", lambda board: board.scalars(simulation.position, speed))
             self._timed = (now, simulation.position)
-        self._show("simulation", lambda board: board.log(simulation.curves(weights=False)))
+        self._log()
+
+    def _log(self) -> None:
+        self._show("simulation", lambda board: board.log(self._simulation.curves(weights=False)))
 
     def checkpoint(self) -> None:
         began = time.perf_counter()
         write_npz(self._simulation.curves(), self.folder.path / CURVES, self._simulation.engine.state())
         self._took = time.perf_counter() - began
+        self._saved = (self._simulation.position, self._simulation.recorded_bytes)
         self._due = time.perf_counter() + float(np.clip(50 * self._took, *_CHECKPOINT_SECONDS))
 
     def interrupt(self) -> None:
-        if self._took < _QUICK_SECONDS:
+        simulation, (position, size) = self._simulation, self._saved
+        seconds = self._took + (simulation.recorded_bytes - size) / _BYTES_A_SECOND
+        if simulation.position != position and seconds < _QUICK_SECONDS:
             self.checkpoint()
+            self._log()
 
     def finish(self, theory: Curves | None, call: Callable[..., Any]) -> None:
         """`call(function, *arguments)` draws the figure, which a sweep has done in a worker."""

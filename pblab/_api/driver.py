@@ -169,7 +169,7 @@ class Driver:
                     Simulation.step([cell.simulation])
                 if cell.solving and cell.solving.done():
                     self._collect_theory(cell)
-                if cell.checkpointer:
+                if cell.checkpointer and (cell.simulation.done or not self.stop.requested):
                     cell.checkpointer.update()
                 self._count(cell, min(cell.simulation.position, int(cell.job.counts[-1])))
 

@@ -38,6 +38,10 @@ class Simulation:
         self._slice = 0
 
     @property
+    def recorded_bytes(self) -> int:
+        return int(self._table[..., : self.recorded].nbytes)
+
+    @property
     def done(self) -> bool:
         return self.recorded == self.marks.size
 
