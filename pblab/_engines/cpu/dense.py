@@ -31,9 +31,9 @@ from pblab._engines.cpu.loops import (
 from pblab._engines.cpu.native import Native, addresses
 from pblab._engines.cpu.native_rule import pointer_of
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.packed import choose, draw, input_on
+from pblab._engines.cpu.packed import choose, input_on
 from pblab._engines.cpu.rows import AHEAD, Rows, address_of, draw_normals, draw_rows, rows_for, training_errors, unpack
-from pblab._engines.cpu.sketch import Labeller, first_sketch, label, room_for
+from pblab._engines.cpu.sketch import Labeller, fill_page, first_sketch, room_for
 from pblab._engines.cpu.vectors import (
     MAX_LANES,
     accumulate,
@@ -197,10 +197,7 @@ def _loop(
                     _fetch_rows(stream, run, example, count, matrix, signs, rows, in_place)
                 elif paged:
                     if example == page_end:
-                        page_begin, page_end = example, min(example + page.examples, stops[-1])
-                        choose(stream, run, example, page_end - example, page)
-                        draw(stream, run, page_end - example, page)
-                        label(stream, run, page_end - example, page, labeller)
+                        page_begin, page_end = example, fill_page(stream, run, example, stops[-1], page, labeller)
                     count = min(count, page_end - example)
                     for k in range(count):
                         row, index = array_at(address_of(rows, k), teacher, rows.width), example - page_begin + k

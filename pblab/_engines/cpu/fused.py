@@ -32,14 +32,14 @@ from pblab._engines.cpu.loops import (
 from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.native_rule import interval_address
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.packed import Page, add_input, choose, draw, input_on, masked_sums, offset_padding, page_for
+from pblab._engines.cpu.packed import Page, add_input, input_on, masked_sums, offset_padding, page_for
 from pblab._engines.cpu.rows import training_errors
 from pblab._engines.cpu.sketch import (
     Labeller,
     Sketch,
     add_and_sketch,
+    fill_page,
     first_sketch,
-    label,
     renewed,
     room_for,
     skip_rests,
@@ -130,19 +130,16 @@ def _loop(
             learner.Q, learner.sum, _ = add_input(student, page, 0, 0.0)
             if learner.on_interval:
                 learner.sketch, learner.unit, learner.finest, learner.sketch_sum = first_sketch(room[k], student)
-        begin, count = first, 0
+        page_begin = page_end = first
         for stop in range(stops.size):
             while example < stops[stop]:
-                if example == begin + count:  # a page may span many stops
-                    begin, count = example, min(page.examples, stops[-1] - example)
-                    choose(stream, run, begin, count, page)
-                    draw(stream, run, count, page)
-                    label(stream, run, count, page, labeller)
-                end = min(count, stops[stop] - begin)
+                if example == page_end:  # a page may span many stops
+                    page_begin, page_end = example, fill_page(stream, run, example, stops[-1], page, labeller)
+                start, end = example - page_begin, min(page_end, stops[stop]) - page_begin
                 for learner in learners:
                     if learner.failed_at == ALIVE:
-                        _learn(settings, learner, teacher, page, padding, first, begin, example - begin, end)
-                example = begin + end
+                        _learn(settings, learner, teacher, page, padding, first, page_begin, start, end)
+                example = page_begin + end
             for learner in learners:
                 student, scale = array_at(learner.student, teacher, width), doubles_at(learner.values)[SCALE]
                 Q, R, S, across = order_parameters(student, teacher, settings.bias)

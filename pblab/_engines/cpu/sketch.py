@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pblab._engines.batch import Weights
 from pblab._engines.cpu.loops import Learner, apart, array_at, count_rests, inlined
-from pblab._engines.cpu.packed import AT_ONCE, Bits, Page, input_on, masked_sum
+from pblab._engines.cpu.packed import AT_ONCE, Bits, Page, choose, draw, input_on, masked_sum
 from pblab._engines.cpu.vectors import (
     add_product,
     add_where,
@@ -129,8 +129,11 @@ class Labeller(NamedTuple):
 
 
 @inlined
-def label(stream: Stream, run: int, count: int, page: Page, labeller: Labeller) -> None:
-    (teacher, teacher_sum, sketch, tie), labels = labeller, page.labels
+def fill_page(stream: Stream, run: int, first: int, last: int, page: Page, labeller: Labeller) -> int:
+    """Draws and labels as many examples from `first` up to `last` as the page holds. Returns where they end."""
+    (teacher, teacher_sum, sketch, tie), labels, count = labeller, page.labels, min(page.examples, last - first)
+    choose(stream, run, first, count, page)
+    draw(stream, run, count, page)
     for k in range(0, count, AT_ONCE):
         labels[k], labels[k + 1], labels[k + 2], labels[k + 3] = estimate(sketch, teacher.size, page, k)
     doubt = _ROUNDING * teacher.size + tie / sketch.unit
@@ -141,3 +144,4 @@ def label(stream: Stream, run: int, count: int, page: Page, labeller: Labeller) 
         if stream.flip_below:
             positive ^= flipped(stream, run, page.chosen[k])
         labels[k] = 2 * positive - 1
+    return first + count
