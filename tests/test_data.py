@@ -161,3 +161,22 @@ def test_the_theory_warns_where_it_is_known_to_fail():
 def test_tune_on_data(digits):
     best = pblab.tune("logistic", digits, 10)
     assert all(pblab.theory.solve("logistic", digits, [10], eta=k * best.eta).E_g[0, 0] > best.E_g for k in (0.5, 2))
+
+
+def test_decay_shrinks_the_students_variance_in_the_theory():
+    """With so small a rate Q is mostly what is left of the random start, which the theory holds as a variance."""
+    arguments = ("hebb", small_data(N=50, count=500), [1])
+    curves = simulate(*arguments, eta=0.2, weight_decay=2, runs=64)
+
+    def standard_errors(decay):
+        theory = pblab.theory.solve(*arguments, eta=0.2, weight_decay=decay)
+        return abs(theory.mean("Q") - curves.mean("Q")) / curves.sem("Q")
+
+    assert standard_errors(2) < 4 < standard_errors(1.5)
+
+
+@pytest.mark.usefixtures("no_figure")
+def test_another_order_of_the_same_data_is_another_run():
+    simulate("logistic", small_data(order="given"), 1, out="run", theory=False)
+    with pytest.raises(ValueError, match="order is given there and shuffled here"):
+        simulate("logistic", small_data(order="shuffled"), 2, out="run", theory=False)

@@ -11,6 +11,10 @@ from support import SMALL, assert_engines_agree, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, compare, examples, simulate
+from pblab._rule.setup import LearningSetup
+from pblab.theory._equations import flow_slopes
+from pblab.theory._fields import Averages
+from pblab.theory._model import Model
 
 
 @settings(max_examples=25)
@@ -161,3 +165,27 @@ def test_each_setting_is_a_flag_an_axis_and_part_of_the_resume_check(change, cli
 def test_bad_values_are_refused_by_name(problem, options, words):
     with pytest.raises(ValueError, match=words):
         simulate("hebb", Problem(N=9, **problem), 1, **options)
+
+
+def test_a_drift_lengthens_the_students_part_across_the_teacher():
+    """A weak bias keeps the theory in its first stage, where that is a term of its own."""
+    curves = simulate("hebb", Problem(bias=0.03, lambda2=0.01, drift=0.2), 10, runs=64, engine="reduced")
+    assert compare(curves).agrees
+    assert compare(dataclasses.replace(curves, meta=curves.meta | {"drift": 0.15})).agrees is False
+
+
+def test_in_phase_three_the_part_of_omega_along_the_bias_does_not_drift():
+    problem = Problem(N=100, bias=0.5, lambda2=3, drift=0.01)
+    start = Start(R=0.6, S=3)
+    resting = simulate(lambda J, u, T: 0, problem, [1], start=start, runs=4000, engine="reduced")
+    measured = np.log(np.tan(resting.theta[:, 0] / 2) / 0.5)
+
+    model = Model(LearningSetup.of("hebb", problem, 1.0, start), lambda2=3, last=1)
+    no_updates = Averages(*np.zeros((5, 1)))
+
+    def standard_errors(lambda1):
+        alpha = np.array([lambda1 / model.sigma])
+        slope = flow_slopes(model, 1.0, 1.0, 0.8, 0.6, alpha, np.ones(1), no_updates)[1]
+        return abs(measured.mean() - slope) / stats.sem(measured)
+
+    assert standard_errors(lambda1=3) < 4 < standard_errors(lambda1=0)
