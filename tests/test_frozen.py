@@ -6,6 +6,7 @@ import functools
 import importlib
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from support import QUANTITIES, SMALL, assert_identical
+from torch.nn.utils import parametrize
 
 import pblab
 from pblab import simulate, sweep
@@ -238,3 +240,89 @@ def test_ordinary_torch_runs(make):
         found = simulate(make(), SMALL, 1)
     for name in QUANTITIES:
         np.testing.assert_allclose(getattr(found, name), getattr(simulate("logistic", SMALL, 1), name), atol=1e-7)
+
+
+class Positive(torch.nn.Module):
+    def forward(self, x):
+        return x.exp()
+
+
+class Constrained(pblab.Rule):
+    """With a parametrization on a layer, and one on itself."""
+
+    def __init__(self, width=2, shift=0.0):
+        super().__init__()
+        self.shift = shift
+        self.layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(2, width))
+        self.gain = torch.nn.Parameter(torch.tensor(1.0))
+        parametrize.register_parametrization(self, "gain", Positive())
+
+    def forward(self, J, u, T):
+        x = u * T / J
+        return torch.sigmoid(self.layer(torch.stack([x, T], -1)).mean(-1) + self.shift - self.gain * x)
+
+
+def test_a_parametrized_rule_is_copied_whole():
+    torch.manual_seed(0)
+    rule = Constrained()
+    before = copy.deepcopy(rule.state_dict())
+    curves = simulate(rule, SMALL, 1, engine="torch")
+    trained = pblab.train(rule, pblab.Problem(), 1, steps=2).rule
+    for name, weight in rule.named_parameters():
+        assert weight.requires_grad and weight.dtype == torch.float32 and torch.equal(weight, before[name])
+        assert not torch.equal(trained.get_parameter(name), weight)
+    assert isinstance(trained, Constrained) and curves.meta["rule"] == "constrained"
+    with ThreadPoolExecutor(1) as executor:
+        study = sweep(rule, 1, problem=SMALL, parameters={"shift": [0, 1]}, engine="torch", executor=executor, **QUIET)
+    assert_identical(study.curves(0), curves)
+    expected = pblab.compare(curves).theory.J
+    parametrize.remove_parametrizations(rule.layer, "weight")
+    parametrize.remove_parametrizations(rule, "gain")
+    np.testing.assert_array_equal(pblab.compare(curves).theory.J, expected)
+
+
+def test_a_new_width_of_a_parametrized_layer_is_not_passed_over():
+    study = sweep(Constrained(), 1, problem=SMALL, parameters={"width": [3]}, engine="torch", **QUIET)
+    assert study.curves(0).state_dict["layer.bias"].shape == (3,)
+
+
+class Unpicklable(torch.nn.Linear):
+    def __getstate__(self):
+        raise TypeError("no")
+
+
+class Singleton(torch.nn.Linear):
+    def __reduce_ex__(self, protocol):
+        return "THE_ONE"
+
+
+@pytest.mark.parametrize("part", [Unpicklable(1, 2), Singleton(1, 2), (k for k in range(3))])
+@pytest.mark.parametrize("use", [simulate, pblab.train])
+def test_what_cannot_be_copied_is_refused(part, use):
+    rule = Trainable()
+    rule.part = part
+    with pytest.raises(ValueError, match=f"holds a {type(part).__name__}, which cannot be copied"):
+        use(rule, SMALL, 1)
+    assert all(weight.requires_grad for weight in rule.parameters())
+
+
+def test_a_lock_a_stream_and_a_librarys_decorator_are_no_obstacle():
+    rule = Trainable()
+    rule.plumbing = (threading.Lock(), sys.__stdout__, np.errstate(all="ignore")(plain), np.frompyfunc(abs, 1, 1))
+    assert np.isfinite(simulate(rule, SMALL, 1).E_g).all()
+
+
+def test_training_refuses_a_weight_that_the_copy_would_share():
+    weight = torch.nn.Parameter(torch.tensor(3.0))
+
+    class Leaky(pblab.Rule):
+        def __init__(self):
+            super().__init__()
+            self.gain = weight
+
+        def forward(self, J, u, T):
+            return self.gain * torch.sigmoid(-weight * u * T)
+
+    with pytest.raises(ValueError, match="reaches its weight gain through a global or a closure"):
+        pblab.train(Leaky(), pblab.Problem(), 1)
+    assert weight.grad is None

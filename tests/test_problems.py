@@ -12,8 +12,7 @@ from support import SMALL, assert_engines_agree, assert_identical, events
 import pblab
 from pblab import Problem, Start, compare, examples, simulate
 from pblab._rule.setup import LearningSetup
-from pblab.theory._equations import flow_slopes
-from pblab.theory._fields import Averages
+from pblab.theory._equations import Averages, flow_slopes
 from pblab.theory._model import Model
 
 

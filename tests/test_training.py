@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -162,3 +164,41 @@ def test_a_trained_folder_notices_an_edit_of_its_plugin():
 def test_a_rule_without_weights_is_sent_to_tune():
     with pytest.raises(ValueError, match="use tune"):
         train("logistic", Problem(), 1)
+
+
+def test_a_gradient_that_solve_does_not_confirm_gets_a_warning(monkeypatch):
+    error = training.DifferentiableTheory.error
+    monkeypatch.setattr(
+        training.DifferentiableTheory, "error", lambda self: (E_g := error(self)) / 2 + E_g.detach() / 2
+    )
+    with pytest.warns(RuntimeWarning, match="gives ln E_g a slope of"):
+        train(Parametric(logistic, 1.0), Problem(), 5, steps=1)
+
+
+def without_relative_paths(folder):
+    """As version 0.2 stored it."""
+    with np.load(folder / "trained.npz") as archive:
+        arrays = dict(archive)
+    about = json.loads(arrays["meta"].item())
+    del about["relative"]
+    np.savez(folder / "trained.npz", **arrays | {"meta": np.array(json.dumps(about))})
+
+
+@pytest.mark.parametrize("member", ["", ":Network"])
+def test_a_trained_rule_follows_its_project(member):
+    Path("project/code").mkdir(parents=True)
+    shutil.copy(Path(pblab.__file__).with_name("rules") / "network.py", "project/code/mine.py")
+    trained = train(f"project/code/mine.py{member}", Problem(), 1, steps=1, out="project/runs/learned").rule
+
+    def opens(folder):
+        return all(map(torch.equal, pblab.load_rule(folder).parameters(), trained.parameters()))
+
+    shutil.copytree("project/runs/learned", "the folder alone")
+    assert opens("the folder alone")
+    shutil.copytree("project", "elsewhere/a copy")
+    Path("project").rename("renamed")
+    assert opens("renamed/runs/learned") and opens("elsewhere/a copy/runs/learned")
+    without_relative_paths(Path("renamed/runs/learned"))
+    assert opens("renamed/runs/learned")
+    with pytest.raises(ValueError, match=r"project/code/mine\.py cannot be read"):
+        pblab.load_rule("the folder alone")

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from pblab._api.job import Job, versions
 from pblab._api.prediction import over_cores
 from pblab._api.simulation import Simulation, asked_for
 from pblab._core.curves import Curves
-from pblab._core.validation import Floats, warn
+from pblab._core.validation import Arrays, Floats, warn
 from pblab._rule.setup import LearningSetup
+from pblab._rule.validated import ValidatedRule
 from pblab._store.files import CURVES, THEORY, load_curves, read_npz, stored_theory, write_npz
 from pblab._store.folder import FIGURE, SETTINGS, RunFolder
 from pblab._views.board import Board
@@ -41,7 +42,54 @@ def only_a_view(what: object) -> Iterator[None]:
 
 def identity(setup: LearningSetup) -> dict[str, Any]:
     schedule = setup.eta.function
-    return {"rule": setup.rule.fingerprint, "eta": schedule and schedule.fingerprint}
+    rule = setup.rule.fingerprint | {"random_weights": setup.rule.random_weights._asdict()}
+    return {"rule": rule, "eta": schedule and schedule.fingerprint}
+
+
+def with_stored_weights(jobs: Mapping[Path, Job]) -> dict[Path, Job]:
+    """For the jobs of one rule, by their folders. Its random weights become those with which it has begun there."""
+    found = {folder: _stored_weights(job.batch.setup.rule, folder) for folder, job in jobs.items()}
+    common = next(filter(None, found.values()), None)
+    resumed = {}
+    for folder, job in jobs.items():
+        weights = found[folder] or common
+        resumed[folder] = job.with_rule(job.batch.setup.rule.with_random_weights(weights)) if weights else job
+    return resumed
+
+
+def _stored_weights(rule: ValidatedRule, folder: Path) -> Arrays | None:
+    if not rule.random_weights.names:
+        return None
+    try:
+        stored = json.loads((folder / SETTINGS).read_bytes())
+        drawn = stored["identity"]["rule"].get("random_weights")
+        # A folder that does not say may hold trained weights, unless its rule came from the same file.
+        same_file = stored["source"] == rule.description["source"] and rule.rule._provenance.place
+        if stored["rule"] == rule.description["rule"] and (drawn or same_file):
+            return read_npz(folder / CURVES)[0].state_dict if rule.random_weights.may_borrow_from(drawn) else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        pass  # the check for resuming will say what is wrong
+    return None
+
+
+class GuardedBoard:
+    """A board that is opened at its first use, and stays shut once it has failed."""
+
+    def __init__(self, folder: Path, t: Floats, stack: contextlib.ExitStack) -> None:
+        self._folder = folder
+        self._t = t
+        self._stack = stack
+        self._board: Board | None = None
+        self._failed = False
+
+    def show(self, write: Callable[[Board], None]) -> None:
+        if self._failed:
+            return
+        self._failed = True
+        with only_a_view(f"TensorBoard's log in {self._folder}"):
+            self._board = self._board or self._stack.enter_context(contextlib.closing(Board(self._folder, self._t)))
+            write(self._board)
+            self._failed = False
 
 
 def check_resumable(job: Job, folder: RunFolder, overwrite: bool) -> dict[str, Any] | None:
@@ -80,7 +128,6 @@ class Checkpointer:
         stack.enter_context(self.folder.locked())
         self._stored = check_resumable(job, self.folder, overwrite)
         self.finished = finished_run(job, self.folder.path, theory, figure) if self._stored else None
-        self._boards: dict[str, Board | None] = {}
 
     def resume(self, simulation: Simulation) -> None:
         self._simulation, job = simulation, simulation.job
@@ -88,6 +135,9 @@ class Checkpointer:
         if self._stored and (self.folder.path / CURVES).exists():
             simulation.resume(*read_npz(self.folder.path / CURVES))
         self._t = simulation.marks / simulation.meta["N"]
+        self._boards = {
+            name: GuardedBoard(self.folder.path / name, self._t, self._stack) for name in ("simulation", "theory")
+        }
 
     def begin(self) -> Curves | None:
         """Returns the stored theory, if it still serves."""
@@ -105,17 +155,7 @@ class Checkpointer:
         return stored_theory(path, self._t)
 
     def _show(self, name: str, write: Callable[[Board], None]) -> None:
-        """A board that has failed stays shut."""
-        with only_a_view(f"TensorBoard's log in {self.folder.path / name}"):
-            if name not in self._boards:
-                self._boards[name] = None
-                self._boards[name] = self._stack.enter_context(
-                    contextlib.closing(Board(self.folder.path / name, self._t))
-                )
-            if board := self._boards[name]:
-                self._boards[name] = None
-                write(board)
-                self._boards[name] = board
+        self._boards[name].show(write)
 
     def keep_theory(self, theory: Curves) -> None:
         write_npz(theory, self.folder.path / THEORY)

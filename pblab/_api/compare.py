@@ -13,7 +13,7 @@ from pblab._api.gaps import gap_table, gaps_of, near_zero, twin_gaps
 from pblab._api.prediction import theory_of
 from pblab._api.progress import teachers_bar
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import Curves, root_mean_square
+from pblab._core.curves import Curves, root_mean_square, series
 from pblab._core.settings import OPTIONAL, problem_and_start
 from pblab._core.times import in_spans
 from pblab._core.validation import Floats
@@ -26,6 +26,7 @@ from pblab._views.text import table
 _COMPARED = ("E_g", "J", "theta", "lambda1")
 _FALSE_ALARMS = 1e-3  # the chance of rejecting a right simulation, over all comparisons
 _FIRST_EXAMPLES = 30  # before these the fields of a short student are far from normal
+_PAST_SIZE = 0.1  # the share of a memory's largest size so far that its scale keeps
 
 
 class Deviation(NamedTuple):
@@ -83,7 +84,7 @@ class Agreement:
 def compare(
     curves: Curves, *, rule: RuleLike | None = None, eta: EtaLike | None = None, twin: bool | int = False
 ) -> Agreement:
-    """Compare each run's E_g, J, θ and λ₁ with the exact theory for its own teacher, at every recorded time.
+    """Compare each run's E_g, J, θ, λ₁ and memory with the exact theory for its own teacher, at every recorded time.
 
     The mean difference, less an allowance for finite N, is measured in standard errors. The limit allows for the
     number of comparisons, and is set for one false alarm in a thousand at most.
@@ -138,9 +139,11 @@ def _verdict(curves: Curves, theory: Curves) -> Agreement:
         notes.append("The theory expects no such failure.")
     if not usable.any():
         return Agreement(False if unforeseen else None, {}, math.nan, 0, tuple(notes), theory)
-    comparisons = int(usable.any(0).sum()) * len(_COMPARED)
+    memories = [name for name in series(curves) if name.startswith("memory/") and name in series(theory)]
+    names = (*_COMPARED, *memories)
+    comparisons = int(usable.any(0).sum()) * len(names)
     limit = float(-special.stdtrit(max(runs - 1, 8), _FALSE_ALARMS / comparisons / 2))
-    worst = {name: _worst(curves, theory, name, usable) for name in _COMPARED}
+    worst = {name: _worst(curves, theory, name, usable) for name in names}
     close = all(abs(row.standard_errors) <= limit for row in worst.values())
     if not close:
         notes.append(
@@ -184,11 +187,13 @@ def _worst(curves: Curves, theory: Curves, name: str, usable: NDArray[np.bool_])
     def size(rows: Floats) -> Floats:
         return np.asarray(root_mean_square(np.where(mask, rows, 0)) * np.sqrt(len(mask) / runs))
 
-    measured, expected = getattr(curves, name)[:, used], getattr(theory, name)[:, used]
+    measured, expected = series(curves)[name][:, used], series(theory)[name][:, used]
     if name == "lambda1" and curves.meta["lambda2"] is None:  # else an error in sign would cancel between teachers
         measured, expected = (np.copysign(1, curves.lambda2)[:, None] * rows for rows in (measured, expected))
     difference, spread = mean(measured - expected), size(theory._spread[name][:, used])
     scale = mean(np.abs(expected)) + (spread + abs(bias) / 4 if name == "lambda1" else 0)
+    if name.startswith("memory/"):  # it may fall through 0, and its error then dates from when it was larger
+        scale += _PAST_SIZE * np.fmax.accumulate(np.fmax.reduce(np.abs(series(theory)[name])))[used]
     # A few runs can lie close together by chance, so their spread is taken as no less than the theory's.
     seen = size(measured - expected - difference) * np.sqrt(runs / np.maximum(runs - 1, 1))
     sem = np.maximum(seen, np.hypot(spread, scale * np.maximum(0.2, 2 / runs**0.5) / N**0.5)) / runs**0.5 + 1e-300

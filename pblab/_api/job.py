@@ -73,6 +73,9 @@ class Job:
     def on_threads(self, threads: int) -> Self:
         return replace(self, batch=replace(self.batch, threads=threads))
 
+    def with_rule(self, rule: ValidatedRule) -> Self:
+        return replace(self, batch=replace(self.batch, setup=replace(self.batch.setup, rule=rule)))
+
     def size(self) -> str:
         return f"{len(self.batch.runs):,} runs at N = {self.batch.setup.problem.N:,} with {self.counts.size:,} times"
 

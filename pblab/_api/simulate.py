@@ -16,6 +16,7 @@ from pblab._core.problem import Problem, Start
 from pblab._core.validation import warn
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
+from pblab._store.folder import RunFolder
 
 
 @default_modes()
@@ -76,6 +77,10 @@ def simulate(
         teacher=teacher,
         **options,
     )
+    if out is not None and not overwrite:
+        from pblab._api.checkpointer import with_stored_weights  # TensorBoard and matplotlib take a while to import
+
+        (job,) = with_stored_weights({RunFolder(out).path: job}).values()
     Driver(overwrite, theory and out is not None, progress).run([[cell := Cell(job, out)]])
     curves = cell.result
     assert curves

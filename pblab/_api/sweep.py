@@ -7,13 +7,14 @@ import math
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
 
 from pblab._api.driver import Cell, Driver
-from pblab._api.grid import NOT_GIVEN, cells, listed
+from pblab._api.grid import NOT_GIVEN, Planned, cells, listed
 from pblab._api.job import Job
 from pblab._api.rows import planned_rows, results_of
 from pblab._api.study import Sweep, finished_cells
@@ -100,6 +101,8 @@ def sweep(
     options |= {"engine": engine, "device": device, "dtype": dtype, "elsewhere": executor is not None}
     planned = cells(rules, times, problem, axes, parameters or {}, options, by_rule)
     jobs, folder = {name: cell.job for name, cell in planned.items()}, None if out is None else RunFolder(out)
+    if folder and not overwrite:
+        jobs = _with_stored_weights(planned, folder)
     if workers is None:
         workers = 16 if executor else min(torch.get_num_threads(), usable_cores()) if str(device) == "cpu" else 1
     workers = whole("workers", workers, 1, 10**6)
@@ -149,6 +152,17 @@ def sweep(
     if study.failed and isolated:
         warn(f"{len(study.failed)} of {len(jobs)} cells failed or diverged. The first: {study.failed[0]['note']}")
     return study
+
+
+def _with_stored_weights(planned: Mapping[str, Planned], folder: RunFolder) -> dict[str, Job]:
+    from pblab._api.checkpointer import with_stored_weights  # TensorBoard and matplotlib take a while to import
+
+    jobs: dict[Path, Job] = {}
+    for label in dict.fromkeys(cell.label for cell in planned.values()):
+        jobs |= with_stored_weights(
+            {folder.path / name: cell.job for name, cell in planned.items() if cell.label == label}
+        )
+    return {name: jobs[folder.path / name] for name in planned}
 
 
 def _check_folder(folder: RunFolder, jobs: Mapping[str, Job], overwrite: bool, by_rule: bool) -> bool:

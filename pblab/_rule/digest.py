@@ -3,6 +3,7 @@
 Comments, docstrings, line numbers, file names and dtypes do not count.
 """
 
+import collections
 import hashlib
 import types
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from pblab._core.validation import as_array
-from pblab._rule.frozen import class_members, is_library, surroundings
+from pblab._rule.frozen import class_members, is_library, is_parametrized, surroundings, written_class
 from pblab._rule.rule import Provenance
 
 
@@ -42,6 +43,8 @@ def digest(value: Any, ignoring: Iterable[Any] = ()) -> str:
 def _parts(item: Any) -> Iterable[Any]:
     if isinstance(item, list | tuple | set | frozenset):
         return item
+    if _are_hooks(item):
+        return [list(item.values())]
     if isinstance(item, dict):
         return list(item.items())
     if isinstance(item, Provenance):
@@ -56,6 +59,8 @@ def _parts(item: Any) -> Iterable[Any]:
         return [item.fget]
     if isinstance(item, torch.jit.ScriptFunction | torch.jit.ScriptModule):
         return item.code, dict(item.state_dict()) if isinstance(item, torch.nn.Module) else None
+    if is_parametrized(type(item)):
+        return written_class(item), vars(item)
     if hasattr(item, "__wrapped__"):
         return [item.__wrapped__]
     try:
@@ -63,6 +68,13 @@ def _parts(item: Any) -> Iterable[Any]:
     except Exception:  # a lock or an open file
         return [type(item).__name__]
     return [reduced] if isinstance(reduced, str) else [*reduced[:3], *(list(rest or ()) for rest in reduced[3:5])]
+
+
+def _are_hooks(item: Any) -> bool:
+    """torch keeps them under numbers that count all hooks of the process."""
+    if not isinstance(item, collections.OrderedDict) or not item:
+        return False
+    return all(isinstance(key, int) and callable(hook) for key, hook in item.items())
 
 
 def _code_parts(item: Any) -> Iterable[Any]:

@@ -6,6 +6,7 @@ copy has its own of each, for all code that is not an installed library's. cloud
 
 import abc
 import contextlib
+import contextvars
 import copy
 import dis
 import functools
@@ -13,19 +14,29 @@ import io
 import pickle
 import sys
 import sysconfig
+import threading
 import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.utils import parametrize
+
+from pblab._compiler.calling import RuleError
 
 Value = TypeVar("Value")
 
 _PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, tuple, list, dict, set, frozenset))
 _SHARED = (types.CodeType, types.BuiltinFunctionType, types.MappingProxyType, torch.dtype)
+# These stand for something outside the rule, which a copy is to use too. They hold none of its values.
+_OUTSIDE = (io.IOBase, type(threading.Lock()), type(threading.RLock()), contextvars.ContextVar)
 _DESCRIPTORS = (staticmethod, classmethod)
 _FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__dict__", "__doc__", "__module__", "__qualname__")
+
+
+class Uncopyable(RuleError):
+    """A part of a rule cannot be copied, and sharing it could change the caller's rule or the run."""
 
 
 def frozen(value: Value) -> Value:
@@ -34,7 +45,7 @@ def frozen(value: Value) -> Value:
 
 
 def copied(value: Value) -> Value:
-    """A deep copy of the same class. Unlike `copy.deepcopy` it takes any tensor, and shares what cannot be copied."""
+    """A deep copy of the same class. Unlike `copy.deepcopy` it takes any tensor."""
     return _Copier(with_code=False).copy(value)
 
 
@@ -43,11 +54,22 @@ def is_library(value: Any) -> bool:
     if isinstance(value, types.ModuleType):
         name = value.__name__.partition(".")[0]
         return (name == "torch" or sys.modules.get(value.__name__) is value) and _is_installed(sys.modules[name])
+    if is_parametrized(value):
+        return False
     if isinstance(value, type) and value.__flags__ & 256:  # immutable, as a class written in C is
         return True
     module = sys.modules.get(str(value.__module__).partition(".")[0])
     is_closure = isinstance(value, types.FunctionType) and "<locals>" in value.__qualname__
     return module is not None and _is_installed(module) and not is_closure
+
+
+def is_parametrized(cls: Any) -> bool:
+    """Whether it is a class that `register_parametrization` has made for one module alone."""
+    return isinstance(cls, type) and cls.__module__ == parametrize.__name__ and cls.__name__.startswith("Parametrized")
+
+
+def written_class(module: torch.nn.Module) -> type:
+    return type(module).__bases__[0] if is_parametrized(type(module)) else type(module)
 
 
 @functools.lru_cache(256)
@@ -140,23 +162,28 @@ class _Copier(pickle.Pickler):
             return _Same(torch.nn.Parameter(clone, value.requires_grad) if is_parameter else clone)
         if isinstance(value, types.ModuleType | type | types.FunctionType):
             return self._copy_code(value)
-        if isinstance(value, _SHARED) or type(value) is object:
+        if isinstance(value, _SHARED + _OUTSIDE) or type(value) is object:
             return _Same(value)
-        if isinstance(value, (*_DESCRIPTORS, property, types.MethodType)):
+        if isinstance(value, (*_DESCRIPTORS, property, types.MethodType)) or is_parametrized(type(value)):
             return None
         if isinstance(value, torch.jit.ScriptModule):
             return _Same(copy.deepcopy(value))
+        is_module = isinstance(value, torch.nn.Module)
         try:
-            return _Same(value) if isinstance(value.__reduce_ex__(4), str) else None
-        except Exception:  # a lock, an open file or a scripted function
-            return _Same(value)
+            by_name = isinstance(value.__reduce_ex__(4), str)
+        except Exception as error:
+            if callable(value) and is_library(type(value)) and not is_module:  # compiled code, as of torch.jit.script
+                return _Same(value)
+            raise _uncopyable(value, f"{type(error).__name__}: {error}") from error
+        if by_name and is_module:
+            raise _uncopyable(value, "it is pickled by its name")
+        return _Same(value) if by_name else None
 
     def _copy_code(self, value: Any) -> _Same | None:
         if is_library(value):
             return _Same(value)
-        if not self._with_code:  # a closure over a module, as in `lambda x: self.gain * x`, must follow the copy
-            cells = surroundings(value)[1].values() if isinstance(value, types.FunctionType) else ()
-            return None if any(isinstance(item, torch.nn.Module) for item in cells) else _Same(value)
+        if not self._with_code:
+            return None if is_parametrized(value) or _encloses_module(value, set()) else _Same(value)
         if isinstance(value, types.ModuleType):
             self._modules.append((value, types.ModuleType(f"frozen {value.__name__}"), set()))
             return _Same(self._modules[-1][1])
@@ -171,22 +198,25 @@ class _Copier(pickle.Pickler):
         if isinstance(value, types.FunctionType):
             for code in _all_code(value.__code__):
                 self._names |= {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}
-            scope, (read, contents) = value.__globals__, surroundings(value)
-            if self._with_code:
+            scope = value.__globals__
+            read, contents = surroundings(value)
+            if self._with_code and not _is_librarys(scope):
                 scope = self._shared_blank(scope, {"__name__": scope.get("__name__")})
+            else:
+                read = {}
             cells = tuple(self._shared_blank(cell, types.CellType()) for cell in value.__closure__ or ())
             blank = (value.__code__, _Same(scope), value.__name__, None, _Same(cells))
-            state = (
-                {name: getattr(value, name) for name in _FUNCTION_STATE},
-                read if self._with_code else {},
-                contents,
-            )
+            state = ({name: getattr(value, name) for name in _FUNCTION_STATE}, read, contents)
             return types.FunctionType, blank, state, None, None, _fill_function
         if isinstance(value, type):
             members = class_members(value)
+            if is_parametrized(value):
+                members.pop("__getstate__", None)  # it only refuses, and the copy may have to go to a worker
             special = {name: item for name, item in members.items() if name[:2] == "__" and not callable(item)}
             others = {name: item for name, item in members.items() if name not in special}
             return type(value), (value.__name__, value.__bases__, _Same(special)), others, None, None, _fill_class
+        if is_parametrized(type(value)):
+            return object.__new__, (type(value),), vars(value)
         if isinstance(value, _DESCRIPTORS):
             return type(value), (value.__func__,)
         if isinstance(value, property):
@@ -194,6 +224,28 @@ class _Copier(pickle.Pickler):
         if isinstance(value, types.MethodType):
             return types.MethodType, (value.__func__, value.__self__)
         return NotImplemented
+
+
+def _uncopyable(value: Any, reason: str) -> Uncopyable:
+    return Uncopyable(
+        f"The rule holds a {type(value).__name__}, which cannot be copied ({reason:.200}). pblab works on a copy of "
+        "a rule: take that out of it, or make it picklable."
+    )
+
+
+def _encloses_module(value: Any, seen: set[int]) -> bool:
+    """Such a closure, as `lambda x: self.gain * x` is, must follow the module's copy."""
+    if not isinstance(value, types.FunctionType) or id(value) in seen:
+        return False
+    seen.add(id(value))
+    cells = surroundings(value)[1].values()
+    return any(isinstance(item, torch.nn.Module) or _encloses_module(item, seen) for item in cells)
+
+
+def _is_librarys(scope: dict[str, Any]) -> bool:
+    """Of a function's globals."""
+    module = sys.modules.get(scope.get("__name__", ""))
+    return module is not None and vars(module) is scope and is_library(module)
 
 
 class _Reader(pickle.Unpickler):

@@ -5,12 +5,13 @@ more, from the random state of its first building: as it was given, and with the
 has that the first of these lacks is carried over to the second.
 """
 
+import contextlib
 import dataclasses
 import inspect
 import pickle
 import random
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,14 @@ import torch
 from pblab._compiler.calling import RuleError, describe_exception
 from pblab._core.validation import real, suggestion
 from pblab._rule.digest import digest
-from pblab._rule.frozen import copied
+from pblab._rule.frozen import copied, written_class
 from pblab._rule.rule import (
     KEYWORD_INPUTS,
     POSITIONAL_INPUTS,
     FunctionRule,
     Remedy,
     Rule,
+    definition,
     forward_of,
     generator_states,
     layer_name,
@@ -68,8 +70,12 @@ def build(factory: Callable[..., Any], parameters: Mapping[str, Any], name: str,
         error = MissingParameter(f"{name} needs its parameter {key}. Give it a default, or --set {key}=VALUE.")
         error.declared = tuple(declared)
         raise error
+    before = generator_states()
     rule: Any = _explained(name, lambda: factory(*wrapped, **known))
-    rule = rule if isinstance(rule, Rule) else FunctionRule(rule)
+    if not isinstance(rule, Rule):
+        rule = FunctionRule(rule)
+        rule._provenance.generators = before
+        rule._provenance.module_kwargs = known
     return with_parameters(rule, {key: value for key, value in parameters.items() if key not in known})
 
 
@@ -103,6 +109,18 @@ def with_parameters(rule: Rule, changes: Mapping[str, Any]) -> Rule:
         if own := {keys[key][1]: value for key, value in changes.items() if keys[key][0] == place}:
             parts[place] = _changed(layer, own, present[place])
     return parts[-1]
+
+
+def rebuilt_from(layer: Rule, generators: bytes) -> Rule:
+    """The layer as it would have been built, had the global generators had these states."""
+    if not isinstance(layer, FunctionRule):
+        return _rebuilt(layer, {}, generators)
+    arguments = layer._provenance.module_kwargs
+    if arguments is None:
+        raise RuleError(f"{layer_name(layer)} was not built by pblab.")
+    factory = definition(layer)
+    with _generators_at(generators):
+        return FunctionRule(_explained(layer_name(layer), lambda: factory(**arguments)))
 
 
 def choices(key: str, known: Mapping[str, Any]) -> str:
@@ -177,19 +195,26 @@ def _set_generators(states: bytes) -> None:
     torch.set_rng_state(torch.from_numpy(torchs))
 
 
-def _rebuilt(layer: Rule, changes: Mapping[str, Any]) -> Rule:
-    made, factory = layer._provenance, type(layer)
+@contextlib.contextmanager
+def _generators_at(states: bytes) -> Iterator[None]:
+    with _generators:
+        present = generator_states()
+        _set_generators(states)
+        try:
+            yield
+        finally:
+            _set_generators(present)
+
+
+def _rebuilt(layer: Rule, changes: Mapping[str, Any], generators: bytes | None = None) -> Rule:
+    made = layer._provenance
+    factory: Any = written_class(layer)
     call = inspect.signature(factory.__init__).bind_partial(layer, *copied(made.args), **copied(made.kwargs))
     wrapped = {list(call.signature.parameters)[1]: layer.rule} if isinstance(layer, Remedy) else {}
     extra = {key: value for key, value in changes.items() if key not in call.signature.parameters}
     call.arguments.update({key: value for key, value in changes.items() if key not in extra} | wrapped)
-    with _generators:
-        present = generator_states()
-        _set_generators(made.generators)
-        try:
-            rule: Rule = _explained(layer_name(layer), lambda: factory(*call.args[1:], **call.kwargs | extra))
-        finally:
-            _set_generators(present)
+    with _generators_at(generators or made.generators):
+        rule: Rule = _explained(layer_name(layer), lambda: factory(*call.args[1:], **call.kwargs | extra))
     new = rule._provenance
     vars(rule)["_provenance"] = dataclasses.replace(made, args=new.args, kwargs=new.kwargs)
     return rule

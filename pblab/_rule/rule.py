@@ -20,6 +20,7 @@ from torch import Tensor
 from pblab._compiler.calling import RuleError as RuleError
 from pblab._compiler.calling import users_line
 from pblab._core.validation import real
+from pblab._rule.frozen import written_class
 
 POSITIONAL_INPUTS = ("J", "u", "T")
 GEOMETRY_INPUTS = ("omega", "theta", "lambda1")  # these cost a pass over the weights
@@ -65,6 +66,7 @@ class Provenance:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     generators: bytes  # the states of Python's, NumPy's and torch's, before `__init__`
+    module_kwargs: dict[str, Any] | None = None  # of a plain module inside a FunctionRule, if pblab built it
     exposed: tuple[str, ...] = ()  # scalar nn.Parameters that were set by name
     name: str | None = None  # these three are set by `load_rule`
     text: str | None = None
@@ -73,6 +75,12 @@ class Provenance:
 
 def generator_states() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))  # noqa: NPY002
+
+
+def seeded_states(seed: int) -> bytes:
+    """What `generator_states` would give after seeding all three."""
+    torchs = torch.Generator().manual_seed(seed).get_state().numpy()
+    return pickle.dumps((random.Random(seed).getstate(), np.random.RandomState(seed).get_state(), torchs))
 
 
 class Rule(torch.nn.Module):
@@ -198,7 +206,9 @@ class FunctionRule(Rule):
 def definition(rule: Rule) -> Any:
     """The class or function that the user wrote."""
     written = rule.function if isinstance(rule, FunctionRule) else rule
-    return written if inspect.isroutine(written) or isinstance(written, torch.jit.ScriptFunction) else type(written)
+    if inspect.isroutine(written) or isinstance(written, torch.jit.ScriptFunction):
+        return written
+    return written_class(written) if isinstance(written, torch.nn.Module) else type(written)
 
 
 def forward_of(rule: Rule) -> Callable[..., Any]:

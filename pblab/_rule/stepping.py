@@ -24,6 +24,11 @@ class Memory(NamedTuple):
     per_weight: bool
     initial: float
 
+    @property
+    def record(self) -> str:
+        """Its name among an engine's records and arrays."""
+        return f"memory/{self.key}"
+
 
 def memory_of(rule: Rule) -> tuple[Memory, ...]:
     paths, found = {id(module): path for path, module in rule.named_modules()}, []

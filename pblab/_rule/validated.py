@@ -1,24 +1,24 @@
 """The door: a rule or a schedule is frozen, checked once and captured here, and trusted afterwards."""
 
-import contextlib
 import copy
 import functools
 import hashlib
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from pblab._compiler.calling import RuleError, describe_exception
 from pblab._compiler.program import Program
-from pblab._core.validation import Floats, as_array
+from pblab._core.validation import Arrays, Floats, as_array
 from pblab._rule import probes
 from pblab._rule.contract import CheckedMethod, breach, keyword_inputs, outputs, probes_for
 from pblab._rule.digest import digest
-from pblab._rule.frozen import copied, frozen
+from pblab._rule.frozen import Uncopyable, copied, frozen
 from pblab._rule.parameters import given_parameters, parameters_of
+from pblab._rule.random_weights import RandomWeights, random_weights
 from pblab._rule.rule import POSITIONAL_INPUTS, Rule, definers, formula_of, name_of, source_of
 from pblab._rule.stepping import CallableRule
 
@@ -45,15 +45,15 @@ class ValidatedRule(CallableRule):
             "memory": {memory.key: "weight" if memory.per_weight else "run" for memory in self.memory},
         }
         self._given = {name: _plain(value) for name, value in given_parameters(rule).items()}
-        # Code that finds its globals by computed names cannot be frozen. `require_unchanged` then stands guard alone.
-        with contextlib.suppress(Exception):
-            self._check(frozen(rule))
-            return
         try:
-            private = copied(rule)
-        except Exception as error:
-            raise RuleError(f"{name_of(rule)} cannot be copied: {describe_exception(error)}") from error
-        self._check(private)
+            self._check(_private(rule, frozen))
+        except Uncopyable:
+            raise
+        except Exception:
+            pass  # Code that finds its globals by computed names cannot be frozen. `require_unchanged` stands guard.
+        else:
+            return
+        self._check(_private(rule, copied))
 
     def _check(self, private: Rule) -> None:
         self._keeps_dtype = {}
@@ -109,7 +109,31 @@ class ValidatedRule(CallableRule):
             raise RuleError(f"{self.title} cannot run on {device}: {describe_exception(error)} Use the CPU.") from error
         return moved
 
-    def state_arrays(self) -> dict[str, NDArray[Any]]:
+    @functools.cached_property
+    def random_weights(self) -> RandomWeights:
+        return random_weights(self.rule)
+
+    def with_random_weights(self, stored: Arrays) -> "ValidatedRule":
+        """With other values for its `random_weights`, from some `state_arrays`, if those have the same shapes."""
+        own = self.rule.state_dict()
+        names = {name: name.removeprefix("function.") for name in self.random_weights.names}
+        if not all(key in stored and stored[key].shape == own[name].shape for name, key in names.items()):
+            return self
+        rule = copied(self.rule)
+        rule.load_state_dict({name: torch.from_numpy(stored[key]) for name, key in names.items()}, strict=False)
+        other = ValidatedRule(rule, self.dtype)
+        other.description = self.description
+        other.random_weights = self.random_weights
+        return other
+
+    def on_original(self, rule: Rule) -> CallableRule:
+        """Calls the rule of which this is a copy, in float64 and as it is at each call."""
+        live = CallableRule(rule, torch.float64, self._positional, self._keywords)
+        if all(tensor.dtype == self.dtype == live.dtype for tensor in (*rule.parameters(), *rule.buffers())):
+            live._keeps_dtype = self._keeps_dtype
+        return live
+
+    def state_arrays(self) -> Arrays:
         state = self.rule.state_dict().items()
         return {name.removeprefix("function."): as_array(x).copy() for name, x in state if isinstance(x, torch.Tensor)}
 
@@ -126,6 +150,18 @@ class ValidatedRule(CallableRule):
             "code": None if text else digest(self.rule),
             "given": self._given,
         }
+
+
+def _private(rule: Rule, make_copy: Callable[[Rule], Rule]) -> Rule:
+    try:
+        private = make_copy(rule)
+    except Uncopyable:
+        raise
+    except Exception as error:
+        raise RuleError(f"{name_of(rule)} cannot be copied: {describe_exception(error)}") from error
+    if shared := set(private.modules()) & set(rule.modules()):
+        raise Uncopyable(f"{name_of(rule)} cannot be copied: a copy of its {type(shared.pop()).__name__} is the same.")
+    return private
 
 
 def _plain(value: Any) -> Any:

@@ -3,8 +3,8 @@
 from pblab._core.generalization import error_rates, generalization_error
 from pblab.theory._gradient import error_at
 from pblab.theory._law import Law, stationary_law
+from pblab.theory._no_theory import NoTheory
 from pblab.theory._paper import PhaseOne, asymptote, lattice_law, offset_variance, phase_one
-from pblab.theory._scope import NoTheory
 from pblab.theory._solve import solve
 
 __all__ = [

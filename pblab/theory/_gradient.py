@@ -1,33 +1,49 @@
-"""Phase III in torch, on grids that are held fixed, so that E_g has a gradient."""
+"""Phase III's E_g as a tensor with a gradient."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import interpolate
 from torch import Tensor
 
 from pblab._compiler.calling import default_modes
-from pblab._core.host import raise_if_stopped
 from pblab._core.problem import Problem, Start, require_problem
-from pblab._core.validation import not_negative, warn
+from pblab._core.validation import Floats, not_negative, warn
 from pblab._rule.loading import RuleLike, as_rule
-from pblab._rule.rule import POSITIONAL_INPUTS, FunctionRule, Rule
+from pblab._rule.rule import Rule
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
-from pblab._rule.stepping import CallableRule
-from pblab.theory._chain import JITTER, jump_per_F
-from pblab.theory._equations import flow_slopes, jump_shares
-from pblab.theory._fields import Averages, panel_rule
+from pblab.theory._examples import State
 from pblab.theory._law import fixed_teacher
-from pblab.theory._model import Model
-from pblab.theory._scope import NoTheory, example_of, require_theory
-from pblab.theory._smoothness import require_smooth
+from pblab.theory._live_rule import LiveRule
+from pblab.theory._model import FAST_S, Model
+from pblab.theory._no_theory import NoTheory
+from pblab.theory._resolution import (
+    COMFORTABLE,
+    Path,
+    Point,
+    require_fixed_jump,
+    require_smooth_in_lambda1,
+    require_visible,
+    step_misfit,
+)
+from pblab.theory._scope import require_theory
+from pblab.theory._slow_memory import first_missed_change
+from pblab.theory._torch_flow import Slope, TorchFlow
 
-_PANELS = 18  # on each side of u = 0
-_NODES_PER_WIDTH, _LEAK = 3.5, 1e-4  # of the law of α
-_TOLERANCE, _MOST_STEPS = 3e-4, 500  # of a step in ln J and ln tan(θ/2)
 _PHASE_ONE = 0.01  # the share of Q that the start may have along A, since the flow leaves out how it is shed
+
+# Steps are in x = ln(1 + t).
+_TOLERANCE = 3e-4  # of a step's error in ln J and ln tan(θ/2), and in a memory's relative change
+_SLOPE_TOLERANCE = 0.01  # of the slope's relative change by that error
+_FIRST_STEP, _LONGEST_STEP, _LONGEST_TIMED_STEP = 0.25, 0.7, 0.6
+_SHORTEST_RETRY = 1e-4  # of a step that has met a state without a theory
+_JUMP_STEP = 1e-9  # what a step of this length does not resolve is a jump
+_MOST_STEPS = 1000
+_LEAST_FACTOR, _ACCEPTED_FACTOR, _MOST_FACTOR = 0.1, 0.75, 2.5  # by which the error asks a step to change
+_STABLE = 0.6  # of the longest stable step. Near that the value would still be right, but not the gradient
 
 
 @default_modes()
@@ -37,7 +53,7 @@ def error_at(
     """The theory's E_g at time t, as a tensor with a gradient for the rule's parameters and for η.
 
     It is phase III at infinite N. Where that does not hold, or the gradient would be wrong, it raises `NoTheory`:
-    for a jump in F other than a fixed one at u = 0, a start in phase I, or an S that does not settle.
+    for a jump that can move, what autograd does not see, a start in phase I, or an S that does not settle.
 
     Args:
         rule, problem, start, weight_decay: As in `simulate`. Under bias the problem needs a `lambda2`.
@@ -47,146 +63,157 @@ def error_at(
     return DifferentiableTheory(as_rule(rule), problem, t, eta, start, weight_decay).error()
 
 
+class _Step(NamedTuple):
+    """From x, by the classical Runge–Kutta method."""
+
+    x: float
+    length: float
+    y: Tensor  # at its end
+    slopes: tuple[Slope, ...]  # of the four stages, and at its end
+
+    @property
+    def first(self) -> Slope:
+        return self.slopes[0]
+
+    @property
+    def last(self) -> Slope:
+        return self.slopes[-1]
+
+    def factor(self) -> float:
+        """By which its length should change."""
+        k1, k2, k3, k4, k5 = self._relative_slopes()
+        error = self.length / 6 * np.linalg.norm(k5 - k4)
+        for_accuracy = 0.9 * (_TOLERANCE / (error + 1e-300)) ** 0.25
+        for_stability = _STABLE * (np.linalg.norm(k2 - k1) + 1e-9) / (np.linalg.norm(k3 - k2) + 1e-300)
+        # Where the flow is steep in the state, a small error of the state is a large one of the gradient.
+        allowed = _SLOPE_TOLERANCE * np.linalg.norm(k5) + _TOLERANCE
+        for_steepness = 0.9 * (allowed / (np.linalg.norm(k5 - k4) + 1e-300)) ** (1 / 3)
+        return float(min(for_accuracy, for_stability, for_steepness, _MOST_FACTOR))
+
+    def path(self, length: float) -> Path:
+        """Over its first part of this length."""
+        states, slopes = zip(*((end.point.y, end.dy.detach()) for end in (self.first, self.last)), strict=True)
+        spline = interpolate.CubicHermiteSpline([0, self.length], torch.stack(states), torch.stack(slopes))
+
+        def along(shares: Floats) -> tuple[Floats, Floats]:
+            return np.minimum(np.expm1(self.x + length * shares), self.last.point.t), spline(length * shares).T
+
+        return along
+
+    def _relative_slopes(self) -> Floats:
+        memory = self.first.point.y[2:].abs() + self.last.point.y[2:].abs() + 1e-300
+        slopes = np.array([slope.dy.numpy(force=True) for slope in self.slopes])
+        return np.asarray(slopes / np.append([1, 1], memory.numpy()))
+
+
 class DifferentiableTheory:
     """Calls the rule and η as they are at each call of `error`, not frozen copies.
 
     Attributes:
-        visited: The times and states of the last solution.
+        visited: The points of the last solution.
     """
 
     def __init__(self, rule: Rule, problem: Problem, t: float, eta: EtaLike, start: Start, weight_decay: float) -> None:
         if getattr(weight_decay, "requires_grad", False) or getattr(t, "requires_grad", False):
             raise ValueError("There is no gradient for t or weight_decay. Give numbers, or use tune for the decay.")
         setup = LearningSetup.of(rule, require_problem(problem), eta, start, weight_decay=weight_decay)
-        require_theory(setup)
-        self.model = model = Model(setup, fixed_teacher(problem), not_negative("t", t))
+        last = not_negative("t", t)
+        require_theory(setup, last)
+        self.model = model = Model(setup, fixed_teacher(problem), last)
         if not start.Q > start.R**2:
             raise NoTheory("The gradient needs a start with Q > R², so that the student has an angle to the teacher.")
         if model.bias and (start.S / model.bias_length) ** 2 > _PHASE_ONE * start.Q:
             raise NoTheory(f"The start's S is {start.S:g}, which is in phase I, and the gradient is for phase III.")
-        if model.bias and (model.bias_length**2 < 20 or model.b**2 > _PHASE_ONE):
+        if model.bias and (model.bias_length**2 < FAST_S or model.b**2 > _PHASE_ONE):
             warn(f"The gradient is for infinite N, but at a²N = {model.bias_length**2:.3g} S is not fast. Raise N.")
-        self._rule = CallableRule(rule, torch.float64, POSITIONAL_INPUTS, setup.rule.inputs[3:])
-        self._eta: Any = eta
-        self.visited: list[tuple[float, Tensor]] = []
-        if callable(eta):
-            self._eta = CallableRule(eta if isinstance(eta, Rule) else FunctionRule(eta), torch.float64, ("t",), ())
+        theta = math.atan2(math.sqrt(start.Q - start.R**2), start.R)
+        first = [math.log(start.Q) / 2, math.log(math.tan(theta / 2)), *model.first_memory]
+        self._first = torch.tensor(first, dtype=torch.float64)
+        self.rule = LiveRule(model, rule, eta, self._first)
+        self.visited: list[Point] = []
 
     def error(self) -> Tensor:
-        """By the classical Runge–Kutta method in ln(1 + t). The steps adapt, but have no gradient."""
-        model, start = self.model, self.model.setup.start
-        theta = math.atan2(math.sqrt(start.Q - start.R**2), start.R)
-        y = torch.tensor([math.log(start.Q) / 2, math.log(math.tan(theta / 2)), *model.memory], dtype=torch.float64)
-        self._guess = (model.beta, abs(model.bias) / model.sigma, 7.0)  # α's mean, its width over θ, and the reach
-        x, end, size, visited = 0.0, math.log1p(model.last), 0.25, [(0.0, y.detach())]
-        require_smooth(self.F, self.eta, visited * 2, model.last)
-        k1, E_g = self._slope(x, y)
+        slopes = self._solve()
+        points = [slope.point for slope in slopes]
+        for point in points:
+            require_smooth_in_lambda1(self.rule, point)
+        require_visible(self.rule, [(slope.point, slope.edges) for slope in slopes])
+        path = [State(t, y[0].exp().item(), 2 * y[1].exp().atan().item(), y[2:].numpy()) for t, y, *_ in points]
+        if missed := first_missed_change(self.model.setup, path, self.model.last, self.model.lambda2):
+            raise NoTheory(missed.reason)
+        self.visited = points
+        return slopes[-1].E_g
+
+    def _solve(self) -> list[Slope]:
+        """At the start and after each step. The steps adapt, but their lengths have no gradient."""
+        flow = TorchFlow(self.rule)
+        end = math.log1p(self.model.last)
+        longest = _LONGEST_TIMED_STEP if self.model.depends_on_t else _LONGEST_STEP
+        x = 0.0
+        y = self._first
+        slopes = [flow(x, y, resolve=True)]
+        size = _FIRST_STEP
+        resolved = math.inf  # how far a step from x is known to resolve the rule
         for _ in range(_MOST_STEPS):
             if x >= end:
-                require_smooth(self.F, self.eta, visited, model.last)
-                self.visited = visited
-                return E_g
-            h = min(size, end - x)
+                return slopes
+            length = min(size, resolved, end - x)
             try:
-                k2 = self._slope(x + h / 2, y + h / 2 * k1)[0]
-                k3 = self._slope(x + h / 2, y + h / 2 * k2)[0]
-                k4 = self._slope(x + h, y + h * k3)[0]
-                new = y + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-                k5, error = self._slope(x + h, new)
+                step = _step(flow, x, length, y, slopes[-1])
             except NoTheory:  # perhaps only at a trial point
-                if h < 1e-4:
+                if length < _SHORTEST_RETRY:
                     raise
-                size = h / 4
+                size = length / 4
                 continue
-            unit = torch.cat([y.new_ones(2), y[2:].abs() + new[2:].abs() + 1e-300])
-            misfit, turn, change = ((k / unit).norm().item() for k in (h / 6 * (k5 - k4), k3 - k2, k2 - k1))
-            # Near the edge of stability the value would still be right, but not the gradient.
-            factor = min(0.9 * (_TOLERANCE / (misfit + 1e-300)) ** 0.25, 0.6 * (change + 1e-9) / (turn + 1e-300), 2.5)
-            if factor > 0.75:
-                x, y, k1, E_g = end if h == end - x else x + h, new, k5, error
-                visited.append((math.expm1(x), y.detach()))
-            size = min(h * max(factor, 0.1), model.longest_step + 0.5, 0.7)
-        raise NoTheory("The flow is too stiff for the gradient's solver. Choose an earlier t.")
+            factor = step.factor()
+            if length > _JUMP_STEP and factor <= _ACCEPTED_FACTOR:
+                size = length * max(factor, _LEAST_FACTOR)
+                continue
+            if (shorter := self._resolved_length(step)) < length:
+                resolved = shorter
+                continue
+            if length < resolved:  # or it was short for the rule's sake alone, and the next may be long again
+                size = min(length * factor, longest)
+            x = end if length == end - x else x + length
+            y = step.y
+            slopes.append(step.last)
+            resolved = math.inf
+        raise NoTheory("The flow is too stiff, or has too much detail, for the gradient's solver. Choose an earlier t.")
 
-    def eta(self, t: Tensor) -> Tensor:
-        if isinstance(self._eta, CallableRule):
-            return self._eta({"t": t})
-        return torch.as_tensor(self._eta, dtype=torch.float64).reshape(()).expand_as(t)
+    def _resolved_length(self, step: _Step) -> float:
+        """The step's own length if it resolves the rule, or else a shorter one to try."""
+        steep_in_u = any(slope.is_steep_in_u for slope in (step.first, step.last))
 
-    def F(self, t: Any, y: Tensor, z: Tensor, alpha: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
-        """F at u = σJz for T = ±1 along a new first axis, and the inputs. The rows of y broadcast with z."""
-        model, theta = self.model, 2 * torch.atan(y[1].exp())
-        given = {"J": y[0].exp(), "u": model.sigma * y[0].exp() * z, "T": z.new_tensor([1, -1]).view(2, 1, 1), "t": t}
-        given |= {"omega": theta.cos(), "theta": theta, "lambda2": model.lambda2}
-        given["lambda1"] = model.sigma * alpha if alpha is not None and model.reads_lambda1 else model.lambda2
-        given |= {memory.symbol: value for memory, value in zip(self._rule.numbers, y[2:], strict=True)}
-        tensors = torch.broadcast_tensors(*(torch.as_tensor(value, dtype=torch.float64) for value in given.values()))
-        inputs = dict(zip(given, tensors, strict=True))
-        return self._rule(inputs), inputs
+        def misfit(length: float) -> float:
+            return step_misfit(self.rule, step.first.point, step.path(length), length, steep_in_u)
 
-    def _slope(self, x: float, y: Tensor) -> tuple[Tensor, Tensor]:
-        """dy/dx and E_g, on a grid that is first moved to where the law of α is."""
-        raise_if_stopped()
-        if not y[:2].abs().max() < 300:
-            raise NoTheory("Q or θ leaves the range of float64.")
-        model, (mean, relative, reach), theta = self.model, self._guess, 2 * math.atan(y[1].exp().item())
-        width = relative * math.sin(min(theta, 1))
-        for _ in range(30):
-            half = round(reach * _NODES_PER_WIDTH) if model.bias else 0
-            alpha = mean + torch.arange(-half, half + 1, dtype=torch.float64) * (width / _NODES_PER_WIDTH)
-            slope, E_g, weights = self._on_grid(min(math.expm1(x), model.last), y, alpha)
-            found = (weights @ alpha).item()
-            spread = math.sqrt(max((weights @ (alpha - found) ** 2).item(), 0))
-            if not slope.isfinite().all() or reach > 30 or width > 1e3:
-                break
-            if model.bias and (abs(found - mean) > 0.6 * width or not 0.8 * width < spread < 1.25 * width):
-                shift = min(max(found - mean, -reach * width), reach * width)
-                mean, width = mean + shift, min(max(spread, width / 4, abs(shift) / 4), 4 * width)
-            elif model.bias and weights[[0, 1, -2, -1]].abs().sum() > _LEAK:
-                reach *= 1.4
+        if step.length <= _JUMP_STEP:
+            require_fixed_jump(self.rule, step.first.point, step.path(step.length))
+            return step.length
+        if misfit(step.length) <= 1:
+            return step.length
+        short, long = 0.0, step.length
+        while long - short > _JUMP_STEP / 4:
+            middle = (short + long) / 2
+            found = misfit(middle)
+            if COMFORTABLE / 4 < found <= COMFORTABLE:
+                return middle
+            if found <= COMFORTABLE:
+                short = middle
             else:
-                self._guess = (found, spread / math.sin(min(theta, 1)), reach)
-                return math.exp(x) * slope, E_g
-        raise NoTheory(f"At t = {math.expm1(x):.3g} S has no stationary law, or F is not finite. S may run away.")
-
-    def _on_grid(self, t: float, y: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        model, J, sine, omega = self.model, y[0].exp(), 1 / y[1].cosh(), -y[1].tanh()
-        # Nodes crowd round u = 0 on the scale of sin θ, as the mistakes do.
-        scale, far = sine.item() / 4, alpha.abs().max().item() + 7
-        edges = scale * np.sinh(np.linspace(-1, 1, 2 * _PANELS + 1) * math.asinh(far / scale))
-        z, panels = map(torch.from_numpy, panel_rule(edges))
-        (F, inputs), eta = self.F(t, y, z, alpha[:, None]), self.eta(z.new_tensor([t]))[0]
-        g = z - alpha[:, None]
-        base, v = panels * _density(g), (model.beta + omega * g) / sine
-        clean = torch.special.erfc(torch.stack([-v, v]) / math.sqrt(2)) / 2
-        probability, TF = base * (model.noise + (1 - 2 * model.noise) * clean), inputs["T"] * F
-        weighted = probability * TF
-        eTF = (1 - 2 * model.noise) * (base * _density(v) * (TF[0] - TF[1])).sum(1)
-        mean: Any = Averages(weighted.sum((0, 2)), (g * weighted).sum((0, 2)), eTF, (weighted * TF).sum((0, 2)), eTF)  # type: ignore[arg-type]
-        weights = _law(probability, TF * jump_per_F(model, eta, J) / (alpha[1] - alpha[0])) if model.bias else alpha + 1
-        slopes = list(flow_slopes(model, eta, J, sine, omega, alpha, weights, mean))
-        if self._rule.numbers:
-            new = self._rule.apply("update_memory", example_of(inputs, F, eta, model.memory_N))
-            changes = (new[memory.symbol] - inputs[memory.symbol] for memory in self._rule.numbers)
-            slopes += [model.memory_N * weights @ (probability * change).sum((0, 2)) for change in changes]
-        return torch.stack(slopes), weights @ (base * torch.where(z < 0, clean[0], clean[1])).sum(1), weights
+                long = middle
+        return short if short > _JUMP_STEP / 2 else _JUMP_STEP
 
 
-def _density(x: Tensor) -> Tensor:
-    return torch.exp(x * x / -2) / math.sqrt(2 * math.pi)
+def _step(flow: TorchFlow, x: float, h: float, y: Tensor, first: Slope) -> _Step:
+    """Its inner stages fit their panels to the rule only if an end has had to."""
 
+    def attempt(resolve: bool) -> _Step:
+        k2 = flow(x + h / 2, y + h / 2 * first.dy, resolve)
+        k3 = flow(x + h / 2, y + h / 2 * k2.dy, resolve)
+        k4 = flow(x + h, y + h * k3.dy, resolve)
+        new = y + h / 6 * (first.dy + 2 * k2.dy + 2 * k3.dy + k4.dy)
+        return _Step(x, h, new, (first, k2, k3, k4, flow(x + h, new, resolve=True)))
 
-def _law(probability: Tensor, jumps: Tensor) -> Tensor:
-    """The stationary weights on an even grid, for jumps in units of its spacing."""
-    size = probability.shape[1]
-    jumps, rows = jumps.nan_to_num().clamp(-2 * size, 2 * size), torch.arange(size)[:, None]
-    whole, rates = jumps.detach().floor(), probability.new_zeros(size * size)
-    for offset, share in enumerate(jump_shares(jumps - whole, JITTER * jumps**2 / 2), -1):
-        cells = (rows + whole.long() + offset).clamp(0, size - 1) * size + rows
-        rates = rates.index_add(0, cells.flatten(), (probability * share).flatten())
-    identity = torch.eye(size, dtype=torch.float64)
-    moves = rates.view(size, size) * (1 - identity)
-    # One equation is redundant; the weights' sum takes its place.
-    balance = torch.where(rows == size // 2, 1, (moves - torch.diag(moves.sum(0))) / moves.sum().detach())
-    weights: Tensor = torch.linalg.solve_ex(balance, identity[size // 2])[0]
-    return weights
+    step = attempt(first.is_steep_in_u)
+    return attempt(True) if step.last.is_steep_in_u and not first.is_steep_in_u else step

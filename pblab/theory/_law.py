@@ -11,7 +11,9 @@ from pblab._core.validation import Floats, real
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
-from pblab.theory._chain import StationaryLawSolver, jump_per_F, on_grid
+from pblab.theory._chain import StationaryLawSolver, on_grid
+from pblab.theory._equations import jump_per_F
+from pblab.theory._examples import State
 from pblab.theory._fields import FieldQuadrature
 from pblab.theory._model import Model
 from pblab.theory._scope import require_theory
@@ -83,12 +85,13 @@ def stationary_law(
         t: The time, for a rule or an η that depends on it.
     """
     setup = LearningSetup.of(rule, require_problem(problem), eta, Start())
-    require_theory(setup)
+    require_theory(setup, real("t", t))
     model = Model(setup, fixed_teacher(problem), real("t", t))
     J, theta = length_and_angle(problem, Q, R)
+    state = State(t, J, theta, model.first_memory)
     with np.errstate(all="ignore"):
-        law = StationaryLawSolver(model, theta, model.beta, theta * abs(model.bias) / model.sigma)(t, J, theta)
-        F = np.abs(FieldQuadrature(model, t, np.array([J]), np.array([theta]), law.alpha).TF)
+        law = StationaryLawSolver(model, theta, model.beta, theta * abs(model.bias) / model.sigma)(state)
+        F = np.abs(FieldQuadrature(model, state, law.alpha).TF)
         discrete = through is not None and np.allclose(F[F > 0], F.max(), rtol=1e-12, atol=0)
         if discrete:
             spacing, site = jump_per_F(model, model.eta(t), J) * F.max(), real("through", through) / (model.sigma * J)
@@ -96,6 +99,6 @@ def stationary_law(
             if last - first > _MAX_SITES:
                 raise ValueError(f"The lattice has over {_MAX_SITES} sites. Use through=None for its density.")
             sites = site + spacing * np.arange(math.floor(first), math.ceil(last) + 1)
-            law = on_grid(model, t, model.eta(t), J, theta, sites, jitter=0)
+            law = on_grid(model, state, model.eta(t), sites, jitter=0)
     weights = np.maximum(law.weights, 0)
     return Law(model.sigma * J * law.alpha, model.sigma * law.alpha, weights / weights.sum(), bool(discrete))

@@ -10,9 +10,16 @@ from scipy import integrate
 
 from pblab._core.host import raise_if_stopped
 from pblab._core.validation import Floats
-from pblab.theory._scope import NoTheory
+from pblab.theory._no_theory import NoTheory
 
-_BUDGET = 20_000
+LOG_J_LIMIT = 336.0  # where the engines report that Q has left float64
+_BUDGET = 20_000  # evaluations of a slope
+
+
+def tolerances(first_memory: Floats, rtol: float, atol: list[float]) -> dict[str, Any]:
+    """LSODA's, with those of the memory last. It may fall through many decades, as a variance does."""
+    floors = [1e-18 * abs(value) or 1e-9 for value in first_memory]
+    return {"rtol": np.array([rtol] * len(atol) + [1e-5] * len(floors)), "atol": atol + floors}
 
 
 def steps(

@@ -18,11 +18,12 @@ from pblab._core.validation import Floats, one_of, warn
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
-from pblab.theory._fields import panel_rule
+from pblab.theory._no_theory import NoTheory
 from pblab.theory._numerics import interpolate_adaptively
 from pblab.theory._on_data import theory_on_data
 from pblab.theory._one_teacher import solve_teacher
-from pblab.theory._scope import NoTheory, require_theory
+from pblab.theory._panels import panel_rule
+from pblab.theory._scope import require_theory
 from pblab.theory._symmetry import is_symmetric
 
 Starmap = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]  # how several teachers are solved, and where
@@ -132,7 +133,7 @@ class _Solver:
         problem, start = self.setup.synthetic, self.setup.start
         across = np.array([[math.hypot(*start_in_frame(problem, start, value)[1:])] for value in lambda2])
         try:
-            require_theory(self.setup)
+            require_theory(self.setup, self.t[-1])
         except NoTheory as reason:
             self.refusal = str(reason)
             return np.full((lambda2.size, 2, len(self.names), self.t.size), np.nan)

@@ -11,11 +11,17 @@ from pblab._core.generalization import error_at_angle
 from pblab._core.validation import Floats
 from pblab.theory._chain import MeanFieldSolver, Mixture, StationaryLawSolver, at_point
 from pblab.theory._equations import flow_slopes
+from pblab.theory._examples import State
 from pblab.theory._fields import memory_slopes
 from pblab.theory._model import Model
-from pblab.theory._numerics import interpolate_adaptively, joined, steps
-from pblab.theory._scope import NoTheory
-from pblab.theory._transient import LOG_J_LIMIT, Transient, normal_moments, with_memory
+from pblab.theory._no_theory import NoTheory
+from pblab.theory._normal_flow import MEMORY, normal_moments
+from pblab.theory._numerics import LOG_J_LIMIT, interpolate_adaptively, joined, steps, tolerances
+from pblab.theory._transient import Transient
+
+_LOG_TANGENT_LIMIT = 27  # beyond this θ is within 4e-12 of 0 or π
+_DECAY_TIMES = 3  # of the offset's slowest mode, after which a lattice counts as spread out
+_LAW_TOLERANCE = 5e-4  # of the law's moments, where they are interpolated in time
 
 
 class Stationary:
@@ -28,52 +34,111 @@ class Stationary:
         end: The last time that it covers.
         reason: Why there is no theory after that, if so.
         relaxed: The time by which a lattice's offset has spread out, as the law assumes.
+        path: The states that it has passed, from the start of the transient on.
     """
 
     def __init__(self, model: Model, transient: Transient, closure: bool) -> None:
-        first, state = transient.end, transient.state
-        self._model, self.end, self.relaxed = model, first, first
+        self.end = self.relaxed = transient.end
         self.reason: str | None = None
+        self.path = list(transient.path)
+        self._model = model
+        self._stragglers = transient.stragglers
+        self._t0 = 0.0
         self._pieces: list[Any] = []
         self._guesses: list[tuple[float, ...]] = []
-        mean, spread = (dict(zip(QUANTITIES, row[:, 0], strict=True)) for row in normal_moments(model, state[:4, None]))
-        guess = (mean["theta"], mean["lambda1"] / model.sigma, spread["lambda1"] / model.sigma)
-        self._chain = (MeanFieldSolver if closure else StationaryLawSolver)(model, *guess)
-        y, self._t0 = np.append(np.log([mean["J"], math.tan(mean["theta"] / 2)]), state[4:]), 0.0
+        moments = normal_moments(model, transient.variables[:, None])[..., 0]
+        mean, spread = (dict(zip(QUANTITIES, row, strict=True)) for row in moments)
+        solver = MeanFieldSolver if closure else StationaryLawSolver
+        self._chain = solver(model, mean["theta"], mean["lambda1"] / model.sigma, spread["lambda1"] / model.sigma)
         try:
-            if not model.depends_on_t and not model.memory.size:
-                self._t0 = 0.1 / max(np.abs(self._slope(math.log(first), y)).max() / first, 0.1)
-            law = self._law(first, y)
-            # The offset's slowest mode decays at the rate 2π²(σ/a)² × the share of examples that move S.
-            moving = law.averages.share_moving(law.weights)
-            self.relaxed += 3 * (model.bias / model.sigma) ** 2 / (2 * math.pi**2 * max(moving, 1e-9))
-            options = {**with_memory(model, 1e-7, [3e-6, 3e-6]), "jac": self._jacobian}
-            begin, end = math.log(first + self._t0), math.log(model.last + self._t0)
-            for piece in steps(self._slope, begin, y, end, model.longest_step, **options):
-                self._pieces.append(piece)
-                (J, theta, law), self.end = self._latest, math.exp(piece.t) - self._t0
-                self._guesses.append((theta, *law.mean_and_width()))
-                transient.stragglers.watch(self.end, model.sigma * J * law.alpha, law.weights, law.averages, J)
-            self.end = max(model.last, first)
+            self._follow(np.append(np.log([mean["J"], math.tan(mean["theta"] / 2)]), transient.variables[MEMORY]))
         except NoTheory as error:
             self.reason = str(error)
 
-    def _law(self, t: float, y: Floats) -> Mixture:
-        if abs(y[0]) > LOG_J_LIMIT:
-            raise NoTheory("Q overflows" if y[0] > 0 else "Q underflows")
-        if abs(y[1]) > 27:
+    def moments(self, t: Floats) -> Floats:
+        """Means and standard deviations, as [2, quantities and memory, times]."""
+        model = self._model
+        clock = np.log(t + self._t0)
+        ends = [piece.t for piece in self._pieces]
+        y = joined(self._pieces)(clock)
+        J = np.exp(y[0])
+        theta = 2 * np.arctan(np.exp(y[1]))
+
+        def summary(index: int) -> Floats:
+            piece = min(int(np.searchsorted(ends, clock[index])), len(ends) - 1)
+            self._chain.remember(*self._guesses[piece])
+            _, law = self._law(t[index], y[:, index])
+            errors = error_at_angle(model.bias, model.sigma * law.alpha, model.lambda2, theta[index])
+            mean, width = law.mean_and_width()
+            E_g = law.weights @ errors
+            spread = math.sqrt(max(float(law.weights @ (errors / E_g - 1) ** 2), 0))
+            return np.array([mean, width / theta[index], np.log(E_g / theta[index]), spread])
+
+        parts = math.ceil((clock[-1] - clock[0]) / 1.5) + 2
+        summaries = interpolate_adaptively(clock, functools.partial(map, summary), lambda _: _LAW_TOLERANCE, parts)
+        alpha, width, log_ratio, spread = summaries.T
+        lambda1 = model.sigma * alpha
+        lambda1_spread = model.sigma * np.abs(width) * theta
+        E_g = theta * np.exp(log_ratio)
+        omega = np.cos(theta)
+        means = {
+            "Q": J * J,
+            "R": J * omega,
+            "S": J * lambda1,
+            "E_g": E_g,
+            "J": J,
+            "omega": omega,
+            "theta": theta,
+            "lambda1": lambda1,
+        }
+        spreads = {"S": J * lambda1_spread, "E_g": np.abs(spread) * E_g, "lambda1": lambda1_spread}
+        memory = y[2:]
+        return np.array(
+            [
+                [*(means[name] for name in QUANTITIES), *memory],
+                [*(spreads.get(name, np.zeros_like(t)) for name in QUANTITIES), *np.zeros_like(memory)],
+            ]
+        )
+
+    def _follow(self, y: Floats) -> None:
+        model = self._model
+        first = self.end
+        if not model.depends_on_t and not model.first_memory.size:
+            quickest = np.abs(self._slope(math.log(first), y)).max() / first
+            self._t0 = 0.1 / max(quickest, 0.1)
+        _, law = self._law(first, y)
+        # The offset's slowest mode decays at the rate 2π²(σ/a)² × the share of examples that move S.
+        moving = law.averages.share_moving(law.weights)
+        self.relaxed += _DECAY_TIMES * (model.bias / model.sigma) ** 2 / (2 * math.pi**2 * max(moving, 1e-9))
+        options = tolerances(model.first_memory, 1e-7, [3e-6, 3e-6])
+        begin, end = math.log(first + self._t0), math.log(model.last + self._t0)
+        for piece in steps(self._slope, begin, y, end, model.longest_step, jac=self._jacobian, **options):
+            state, law = self._latest
+            self.end = math.exp(piece.t) - self._t0
+            self.path.append(state._replace(t=self.end, memory=piece(piece.t)[2:]))
+            self._pieces.append(piece)
+            self._guesses.append((state.theta, *law.mean_and_width()))
+            self._stragglers.watch(self.end, model.sigma * state.J * law.alpha, law.weights, law.averages, state.J)
+        self.end = max(model.last, first)
+
+    def _law(self, t: float, y: Floats) -> tuple[State, Mixture]:
+        log_J, log_tangent = y[:2]
+        if abs(log_J) > LOG_J_LIMIT:
+            raise NoTheory("Q overflows" if log_J > 0 else "Q underflows")
+        if abs(log_tangent) > _LOG_TANGENT_LIMIT:
             raise NoTheory("θ is too near 0 or π for float64")
-        J, theta, self._model.memory = math.exp(y[0]), 2 * math.atan(math.exp(y[1])), y[2:].copy()
-        law = self._chain(t, J, theta) if self._model.bias else at_point(self._model, t, J, theta, 0.0)
-        self._latest = (J, theta, law)
-        return law
+        state = State(t, math.exp(log_J), 2 * math.atan(math.exp(log_tangent)), y[2:].copy())
+        law = self._chain(state) if self._model.bias else at_point(self._model, state, 0.0)
+        self._latest = (state, law)
+        return state, law
 
     def _slope(self, clock: float, y: Floats) -> Floats:
-        model, t = self._model, math.exp(clock) - self._t0
-        alpha, weights, mean = self._law(t, y)
-        J, theta, _ = self._latest
-        slopes = flow_slopes(model, model.eta(t), J, 1 / math.cosh(y[1]), -math.tanh(y[1]), alpha, weights, mean)
-        memory = memory_slopes(model, t, np.array([J]), np.array([theta]), alpha, weights)
+        model = self._model
+        state, law = self._law(math.exp(clock) - self._t0, y)
+        sine = 1 / math.cosh(y[1])
+        omega = -math.tanh(y[1])
+        slopes = flow_slopes(model, model.eta(state.t), state.J, sine, omega, *law)
+        memory = memory_slopes(model, state, law.alpha, law.weights)
         return np.asarray(math.exp(clock) * np.append(slopes, memory))
 
     def _jacobian(self, clock: float, y: Floats) -> Floats:
@@ -81,27 +146,3 @@ class Stationary:
         here = self._slope(clock, y)
         sizes = 1e-3 * np.append([1, 1], np.where(y[2:], y[2:], 1e-3))
         return np.array([(self._slope(clock, y + step) - here) / step.sum() for step in np.diag(sizes)]).T
-
-    def moments(self, t: Floats) -> Floats:
-        """Means and standard deviations, as [2, quantities, times]."""
-        model, clock, ends = self._model, np.log(t + self._t0), [piece.t for piece in self._pieces]
-        y = joined(self._pieces)(clock)
-        J, theta = np.exp(y[0]), 2 * np.arctan(np.exp(y[1]))
-
-        def summary(index: int) -> Floats:
-            self._chain.remember(*self._guesses[min(int(np.searchsorted(ends, clock[index])), len(ends) - 1)])
-            law = self._law(t[index], y[:, index])
-            errors = error_at_angle(model.bias, model.sigma * law.alpha, model.lambda2, theta[index])
-            (mean, width), E_g = law.mean_and_width(), law.weights @ errors
-            spread = math.sqrt(max(float(law.weights @ (errors / E_g - 1) ** 2), 0))
-            return np.array([mean, width / theta[index], np.log(E_g / theta[index]), spread])
-
-        parts, summaries = math.ceil((clock[-1] - clock[0]) / 1.5) + 2, functools.partial(map, summary)
-        alpha, width, log_ratio, spread = interpolate_adaptively(clock, summaries, lambda _: 5e-4, parts).T
-        lambda1, E_g, omega = model.sigma * alpha, theta * np.exp(log_ratio), np.cos(theta)
-        means = {"Q": J * J, "R": J * omega, "S": J * lambda1, "E_g": E_g, "J": J, "omega": omega}
-        means |= {"theta": theta, "lambda1": lambda1}
-        widths = {"lambda1": model.sigma * np.abs(width) * theta, "E_g": np.abs(spread) * E_g}
-        widths["S"] = J * widths["lambda1"]
-        spreads = [widths.get(name, 0 * t) for name in QUANTITIES]
-        return np.array([[*(means[name] for name in QUANTITIES), *y[2:]], [*spreads, *0 * y[2:]]])

@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 from pblab._core.validation import Floats
-from pblab.theory._fields import Averages, mean_and_width
+from pblab.theory._alpha_grid import mean_and_width
+from pblab.theory._equations import Averages
 from pblab.theory._model import Model
-from pblab.theory._scope import NoTheory
+from pblab.theory._no_theory import NoTheory
 
 _TAIL = 0.019  # the share of runs on either side that may be ignored
 _FAR = 4.0  # widths of the present law

@@ -1,0 +1,44 @@
+"""What the solvers hand to a rule in place of a real example. Arrays and tensors take the same code."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from pblab._rule.stepping import CallableRule
+
+Inputs = dict[str, Any]
+
+
+class State(NamedTuple):
+    """The slow variables at one time. J and θ may hold a value for each α, and `memory` one for each of the rule's."""
+
+    t: Any
+    J: Any
+    theta: Any
+    memory: Any
+
+
+def rule_inputs(rule: CallableRule, state: State, u: Any, T: Any, **geometry: Any) -> Inputs:
+    """Values that broadcast to what `forward` takes. `geometry` has whichever of ω, λ₁ and λ₂ there are."""
+    memory = {entry.symbol: value for entry, value in zip(rule.numbers, state.memory, strict=True)}
+    return {"J": state.J, "u": u, "T": T, "t": state.t, "theta": state.theta, **geometry, **memory}
+
+
+def memory_changes(
+    rule: CallableRule, apply: Callable[[str, Inputs], Mapping[str, Any]], inputs: Inputs, F: Any, eta: Any, N: int
+) -> list[Any]:
+    """What one example adds to each memory. `apply` is the rule's, for arrays or for tensors.
+
+    The inputs have one shape. Unless they have `seen`, it is tN.
+    """
+    if not rule.numbers:
+        return []
+    zero = 0 * inputs["T"]
+    example = {
+        "F": F,
+        "eta": eta + zero,
+        "step": eta / N * inputs["T"] * F,
+        "seen": inputs["t"] * N,
+        "N": N + zero,
+    }
+    new = apply("update_memory", example | inputs)
+    return [new[entry.symbol] - inputs[entry.symbol] for entry in rule.numbers]
