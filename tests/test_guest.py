@@ -17,6 +17,7 @@ import filelock
 import matplotlib
 import numba
 import numpy as np
+import psutil
 import pytest
 import torch
 from scipy import special
@@ -196,6 +197,37 @@ def test_a_containers_memory_limit_counts(line, file, monkeypatch, tmp_path):
     monkeypatch.setattr(host, "_CGROUPS", tmp_path)
     monkeypatch.setattr(host, "_OWN_CGROUPS", tmp_path / "own")
     assert host.free_memory() == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "limit", "usage", "cache"),
+    [
+        ("0::/", "memory.max", "memory.current", "inactive_file"),
+        ("3:memory:/", "memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+    ],
+)
+def test_a_containers_other_processes_count_but_not_its_cache(line, limit, usage, cache, monkeypatch, tmp_path):
+    Path("memory").mkdir()
+    Path(limit).write_text(f"{2**40}\n")
+    Path(usage).write_text(f"{2**40 - 1000}\n")
+    Path(usage).with_name("memory.stat").write_text(f"anon 5\n{cache} 500\n")
+    Path("own").write_text(line)
+    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(host, "_OWN_CGROUPS", tmp_path / "own")
+    assert host.free_memory() == 1500
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these")
+@pytest.mark.parametrize(("limit", "used"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_a_job_beyond_a_ulimit_is_refused(limit, used):
+    process = psutil.Process()
+    before = process.rlimit(getattr(psutil, limit))
+    process.rlimit(getattr(psutil, limit), (getattr(process.memory_info(), used) + 2**28, before[1]))
+    try:
+        with pytest.raises(ValueError, match=r"0\.[123] GiB is free"):
+            simulate("hebb", pblab.Problem(N=10**5), 1, runs=200)
+    finally:
+        process.rlimit(getattr(psutil, limit), before)
 
 
 @pytest.mark.parametrize("error", [filelock.Timeout("held"), NotImplementedError()])

@@ -15,7 +15,7 @@ import pblab
 from pblab import Problem, Start, simulate
 from pblab._compiler.for_numba import SLOTS, interval_source
 from pblab._compiler.program import Program, Step
-from pblab._engines.cpu import fused
+from pblab._engines.cpu import fused, native_rule
 from pblab._engines.cpu.native_rule import interval_address
 from pblab._rule.loading import as_rule
 from pblab._rule.validated import ValidatedRule
@@ -88,6 +88,17 @@ def test_flat_rules_are_known_on_most_intervals_where_they_are_flat(rule):
 @pytest.mark.parametrize("rule", ["hebb", "logistic", "bayes", "optimal"])
 def test_other_rules_compile_no_interval_form(rule):
     assert interval_address(ValidatedRule(as_rule(rule))) == 0
+
+
+def test_an_interval_form_that_differs_from_the_module_is_not_used(monkeypatch):
+    def too_sure(program):
+        return interval_source(program).replace("fields[k] - doubt", "fields[k] + doubt")
+
+    expected = simulate("margin", Problem(), 10, engine="fused")
+    assert interval_address(ValidatedRule(as_rule("margin")))
+    monkeypatch.setattr(native_rule, "interval_source", too_sure)
+    assert not interval_address(ValidatedRule(as_rule("margin")))
+    assert_identical(simulate("margin", Problem(), 10, engine="fused"), expected)
 
 
 def by_time_and_angle(J, u, T, *, t, omega):

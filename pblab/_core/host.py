@@ -9,10 +9,25 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+class _CgroupFiles(NamedTuple):
+    limit: str
+    usage: str
+    cache: tuple[str, ...]  # keys of memory.stat
+
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_FILES = {  # by the controllers' name in the two versions of the interface
+    "": _CgroupFiles("memory.max", "memory.current", ("inactive_file", "active_file")),
+    "memory": _CgroupFiles(
+        "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")
+    ),
+}
 _exclusive = threading.RLock()
 _GRACE_SECONDS = 0.4  # two slices of a simulation, so that one under way can end and be saved
 
@@ -70,10 +85,12 @@ def usable_cores() -> int:
 
 
 def free_memory() -> float:
-    """Bytes, within the limits of a container and of a Slurm job."""
-    slurm = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * (_slurm("CPUS_ON_NODE") or 1)
-    limit = min([slurm * 2**20 or math.inf, *_cgroup_limits()])
-    return max(min(psutil.virtual_memory().available, limit - psutil.Process().memory_info().rss), 0)
+    """Bytes, within the limits of the process, of its container and of a Slurm job."""
+    own = psutil.Process().memory_info()
+    free = [psutil.virtual_memory().available, *_free_by_ulimit(own), *_free_in_cgroups(own.rss)]
+    if megabytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * (_slurm("CPUS_ON_NODE") or 1):
+        free.append(megabytes * 2**20 - own.rss)
+    return float(max(min(free), 0))
 
 
 def _slurm(name: str) -> int:
@@ -81,11 +98,35 @@ def _slurm(name: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def _cgroup_limits() -> Iterator[int]:
-    """Of the process's control group and of those above it, in both versions of the interface."""
+def _free_by_ulimit(own: Any) -> Iterator[int]:
+    """Under `ulimit -v` and `ulimit -d`, on the systems that enforce them."""
+    for name, used in (("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")):
+        if hasattr(psutil, name):
+            limit, _ = psutil.Process().rlimit(getattr(psutil, name))
+            if limit != psutil.RLIM_INFINITY:
+                yield limit - getattr(own, used)
+
+
+def _free_in_cgroups(own: int) -> Iterator[int]:
+    """In the process's control group and in those above it, which other processes share."""
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        name, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group.lstrip("/"))
-        for folder in (own, *own.parents) if controllers in ("", "memory") else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers not in _CGROUP_FILES:
+            continue
+        files = _CGROUP_FILES[controllers]
+        group = Path(path.lstrip("/"))
+        for folder in (_CGROUPS / controllers / each for each in (group, *group.parents)):
             with contextlib.suppress(OSError, ValueError):  # no file, or "max"
-                yield int((_CGROUPS / controllers / folder / name).read_text())
+                yield int((folder / files.limit).read_text()) - max(_used_in(folder, files), own)
+
+
+def _used_in(folder: Path, files: _CgroupFiles) -> int:
+    """Less the cache of files, which the system gives up when memory is short."""
+    try:
+        statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    except OSError:
+        statistics = {}
+    try:
+        return int((folder / files.usage).read_text()) - sum(int(statistics.get(key, 0)) for key in files.cache)
+    except OSError:
+        return 0

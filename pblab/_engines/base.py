@@ -63,10 +63,14 @@ def errors_on(data: Data, weights: NDArray[Any]) -> Floats:
     return np.reshape(errors, (2, *weights.shape[:-1]))
 
 
+def is_same(rule: ValidatedRule, compiled: Floats, expected: Floats) -> bool:
+    tolerance = torch.finfo(rule.dtype).eps ** 0.55
+    return np.allclose(compiled, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
 def require_same(rule: ValidatedRule, compiled: Floats, expected: Floats) -> None:
     """A capture can miss what happens outside torch, so compiled code must earn its use."""
-    tolerance = torch.finfo(rule.dtype).eps ** 0.55
-    if not np.allclose(compiled, expected, rtol=tolerance, atol=tolerance, equal_nan=True):
+    if not is_same(rule, compiled, expected):
         raise Unavailable(f"the compiled {rule.title} does not give the same values as its module")
 
 

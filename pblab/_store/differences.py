@@ -12,6 +12,7 @@ from pblab._core.settings import OPTIONAL
 # Every other setting must match, so that a new one cannot be forgotten here.
 _OF_THE_RULE = ("rule", "parameters", "formula", "source", "memory", "identity")
 _NOT_COMPARED = (*_OF_THE_RULE, "eta", "runs", "run_range", "device", "versions", "data_name")
+_SAME_WEIGHTS = "To carry on, seed random ones as before, or load those of pblab.load(out).state_dict"
 
 
 def differences(stored: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
@@ -35,7 +36,12 @@ def differences(stored: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         yield from (f"its {name} is {old.get(name)} there and {now.get(name)} here" for name in changed)
     elif changed or not _same("rule", stored, new) or list(stored.get("memory", ())) != list(new["memory"]):
         edited = stored["rule"] == new["rule"]
-        yield f"the rule {new['rule']} was edited" if edited else f"its rule is {stored['rule']}, not {new['rule']}"
+        if not edited:
+            yield f"its rule is {stored['rule']}, not {new['rule']}"
+        elif stored["source"] == new["source"]:
+            yield f"the rule {new['rule']} was edited, or has other weights. {_SAME_WEIGHTS}"
+        else:
+            yield f"the rule {new['rule']} was edited"
     if "eta" not in pairs and not _same("eta", stored, new):
         yield f"the schedule of eta differs ({stored['eta']} there, {new['eta']} here)"
 

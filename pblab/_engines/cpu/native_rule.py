@@ -17,7 +17,7 @@ from numba import types
 
 from pblab._compiler.for_numba import SLOTS, interval_source, sources
 from pblab._core.validation import Floats
-from pblab._engines.base import Unavailable, program_of, require_same
+from pblab._engines.base import Unavailable, is_same, program_of, require_same
 from pblab._engines.cpu.cache import cached, digest
 from pblab._engines.cpu.vectors import accumulate, prefer_wide_vectors
 from pblab._rule import probes
@@ -25,6 +25,9 @@ from pblab._rule.contract import outputs, probes_for
 from pblab._rule.validated import ValidatedRule
 
 _checked: weakref.WeakKeyDictionary[ValidatedRule, dict[str, Any]] = weakref.WeakKeyDictionary()
+_intervals_hold: weakref.WeakKeyDictionary[ValidatedRule, bool] = weakref.WeakKeyDictionary()
+_PROBE_N = 1000
+_PROBE_DOUBTS = (1e-6, 1e-3, 0.03, 0.3, 2.0)  # over J
 
 
 def rule_sources(rule: ValidatedRule) -> dict[str, str]:
@@ -58,9 +61,37 @@ def native_rule(rule: ValidatedRule) -> dict[str, Any]:
 
 
 def interval_address(rule: ValidatedRule) -> int:
-    """Of the compiled `interval_source`, or 0 if there is none. An `update_memory` would need the field itself."""
+    """Of the compiled `interval_source`, or 0 if there is none that gives the module's values.
+
+    An `update_memory` would need the field itself.
+    """
     source = None if rule.memory or len(rule.programs) > 1 else interval_source(program_of(rule))
-    return _function(rule, "on_interval", source).address if source else 0
+    if not source:
+        return 0
+    function = _function(rule, "on_interval", source)
+    if rule not in _intervals_hold:
+        _intervals_hold[rule] = _holds_on_intervals(rule, function)
+    return function.address if _intervals_hold[rule] else 0
+
+
+def _holds_on_intervals(rule: ValidatedRule, function: Any) -> bool:
+    """Whatever it says of an interval round a probe's field, the module must give throughout."""
+    inputs = probes.all_inputs()
+    count = inputs["u"].size
+    seen = np.rint(inputs["t"] * _PROBE_N)
+    inputs["t"] = seen / _PROBE_N
+    doubt = np.resize(_PROBE_DOUBTS, count) * inputs["J"]
+    values = np.tile(first_values(rule), (count, 1))
+    for name, column in (inputs | {"N": _PROBE_N}).items():
+        values[:, SLOTS.index(name)] = column
+    said = np.zeros(count)
+    for k, row in enumerate(values):
+        field, label = (pointer_of(inputs[name][k:]) for name in ("u", "T"))
+        if not function.ctypes(pointer_of(row), field, label, doubt[k], int(seen[k]), 1):
+            said[k] = row[SLOTS.index("F")]
+    certain = ~np.isnan(said)
+    within = (inputs | {"u": inputs["u"] + share * doubt} for share in (-1, -0.3, 0, 0.6, 1))
+    return all(is_same(rule, said[certain], rule.on_arrays(fields)[certain]) for fields in within)
 
 
 def _function(rule: ValidatedRule, method: str, source: str) -> Any:
