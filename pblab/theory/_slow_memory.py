@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from pblab._core.validation import Floats, Integers
 from pblab._rule import probes
@@ -190,6 +191,7 @@ def _first_miss(
     examples: Integers, changes: Floats, sizes: Floats, samples: Floats, sampled: Floats, N: int
 ) -> int | None:
     """The example by which too much change has lain outside the range of the samples on either side of it."""
+    sampled = ndimage.median_filter(sampled, (1, 3), mode="nearest")  # one sample that meets an event excuses none
     cell = np.maximum(np.searchsorted(samples, examples) - 1, 0)
     low = np.minimum(sampled[:, :-1], sampled[:, 1:])[:, cell]
     high = np.maximum(sampled[:, :-1], sampled[:, 1:])[:, cell]
