@@ -49,7 +49,9 @@ class Experiment:
             parser.add_argument(f"--{name}", default=default)
         self.options = parser.parse_args()
         self.quick: bool = self.options.quick
-        self.out = Path(self.options.out or f"runs/{self.name}{'-quick' * self.quick}").expanduser()
+        self.out = Path(
+            self.options.out or (f"runs/{self.name}-quick" if self.quick else f"runs/{self.name}")
+        ).expanduser()
         try:
             self.out.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -14,7 +14,8 @@ def law_of_S(experiment: Experiment, axes: Any) -> None:
     N, runs = experiment.size((1000, 4000), (100, 200))
     problem = pblab.Problem(N=N, bias=0.5, lambda2=0.287)
     curves = experiment.simulate("law", "adatron", problem, [3], runs=runs)
-    theory, S = pblab.compare(curves).theory, curves.S[:, 0]
+    theory = pblab.compare(curves).theory
+    S = curves.S[:, 0]
     law = pblab.theory.stationary_law("adatron", problem, Q=theory.Q[0, 0], R=theory.R[0, 0])
     test = stats.kstest(S, lambda x: np.interp(x, law.S, np.cumsum(law.probability) - law.probability / 2))
     finding = (
@@ -23,8 +24,10 @@ def law_of_S(experiment: Experiment, axes: Any) -> None:
     experiment.report(f"{finding}; Kolmogorov–Smirnov p = {test.pvalue:.2f}", test.pvalue > 1e-3)
 
     counts, edges = np.histogram(S, 30)
-    unit, shown = runs * (edges[1] - edges[0]), law.probability > 1e-5
-    centres, error = (edges[1:] + edges[:-1]) / 2, np.sqrt(counts) / unit
+    unit = runs * (edges[1] - edges[0])
+    shown = law.probability > 1e-5
+    centres = (edges[1:] + edges[:-1]) / 2
+    error = np.sqrt(counts) / unit
     experiment.plot(axes, "S", centres, counts / unit, "o", error=error, ms=3, label=f"{runs} runs")
     density = law.probability / (law.S[1] - law.S[0])
     experiment.plot(axes, "law of S", law.S[shown], density[shown], "k", linewidth=1, label="theory")
@@ -43,7 +46,8 @@ def asymptote(experiment: Experiment, axes: Any) -> None:
         deviations = []
         for eta in experiment.size([0.8, 1.4, 2.0], [1.4]):
             curves = experiment.simulate(f"a={bias},eta={eta}", "adatron", problem, late, eta=eta, runs=runs, seed=k)
-            each, predicted = (curves.E_g * late).mean(axis=1), (pblab.compare(curves).theory.E_g * late).mean()
+            each = (curves.E_g * late).mean(axis=1)
+            predicted = (pblab.compare(curves).theory.E_g * late).mean()
             error = each.std(ddof=1) / runs**0.5
             experiment.plot(axes, f"C, a={bias}", [eta], [each.mean()], f"C{k}o", error=error, ms=4, mfc="none")
             deviations.append(each.mean() / predicted - 1)
@@ -69,7 +73,8 @@ def outcome(bias: float, eta: float, t_max: float) -> int:
 
 
 def stability(experiment: Experiment, axes: Any) -> None:
-    biases, etas = np.linspace(0, 0.96, experiment.size(13, 3)), np.linspace(0.125, 5.875, experiment.size(24, 3))
+    biases = np.linspace(0, 0.96, experiment.size(13, 3))
+    etas = np.linspace(0.125, 5.875, experiment.size(24, 3))
     outcomes = [(bias, eta, outcome(bias, eta, experiment.size(400, 40))) for bias in biases for eta in etas]
     a, eta_grid, kind = np.transpose(outcomes)
     for code, (label, style) in enumerate({"learns": "C2o", "stalls": "C7.", "S diverges": "C3x"}.items()):

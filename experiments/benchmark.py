@@ -23,7 +23,8 @@ from threadpoolctl import threadpool_limits
 import pblab
 from pblab.experiments import Experiment
 
-N, RUNS = 1000, 64
+N = 1000
+RUNS = 64
 Jobs = dict[str, tuple[Callable[[int], object], int]]  # each takes a number of examples, and has one that suits it
 
 
@@ -57,7 +58,8 @@ def torch_loop(examples: int) -> None:
 def scikit_learn(examples: int) -> None:
     from sklearn.linear_model import Perceptron
 
-    generator, model = np.random.default_rng(0), Perceptron(fit_intercept=False, shuffle=False, eta0=1 / N)
+    generator = np.random.default_rng(0)
+    model = Perceptron(fit_intercept=False, shuffle=False, eta0=1 / N)
     teacher = generator.normal(size=N)
     for _ in range(examples // 1000):
         inputs = 2.0 * (generator.random((1000, N)) < 0.75) - 1
@@ -114,7 +116,8 @@ def on_data(rows: int, folder: Path) -> Jobs:
     generator = np.random.default_rng(0)
     inputs = 0.6 + 0.8 * generator.standard_normal((rows, 784))
     labels = (inputs - 0.6) @ generator.standard_normal(784) + 5 * generator.standard_normal(rows) > 0
-    data, jobs = pblab.Data(inputs, labels, order="shuffled"), Jobs()
+    data = pblab.Data(inputs, labels, order="shuffled")
+    jobs = Jobs()
     if importlib.util.find_spec("sklearn"):
         from sklearn.linear_model import Perceptron
 
@@ -122,10 +125,8 @@ def on_data(rows: int, folder: Path) -> Jobs:
     if importlib.util.find_spec("river"):
         from river.linear_model import Perceptron as Streaming
 
-        pairs, model = (
-            [(dict(enumerate(x.tolist())), bool(y)) for x, y in zip(inputs[:120], labels, strict=False)],
-            Streaming(),
-        )
+        pairs = [(dict(enumerate(x.tolist())), bool(y)) for x, y in zip(inputs[:120], labels, strict=False)]
+        model = Streaming()
         jobs["river"] = (lambda count: [model.learn_one(*pairs[k % 120]) for k in range(count)], 12)
     if importlib.util.find_spec("vowpalwabbit"):
         from vowpalwabbit import Workspace
@@ -176,7 +177,9 @@ def scaling(experiment: Experiment, panels: Any, scale: int, repeats: int) -> No
         ],
     }
     for name, points in studies.items():
-        x, costs, peaks = [size for size, _, _ in points], [], []
+        x = [size for size, _, _ in points]
+        costs = []
+        peaks = []
         for _, job, examples in points:
             costs.append(seconds(partial(job, examples), min(repeats, 2)) / examples * 1e9)
             tracemalloc.start()
@@ -208,9 +211,12 @@ def waits(experiment: Experiment) -> None:
             options: dict[str, Any] = {"cwd": folder, "env": {**os.environ, "PBLAB_CACHE": folder}, "check": True}
             return seconds(lambda: subprocess.run([sys.executable, *words], capture_output=True, **options), repeats)
 
-        command, small = ("-m", "pblab", "run"), ("--t-max", "1", "--no-theory")
-        cold, new = python(*command, "hebb", *small), python(*command, "logistic", *small)
-        tiny, base = python(*command, "hebb", *small, repeats=3), python("-c", "import torch", repeats=3)
+        command = ("-m", "pblab", "run")
+        small = ("--t-max", "1", "--no-theory")
+        cold = python(*command, "hebb", *small)
+        new = python(*command, "logistic", *small)
+        tiny = python(*command, "hebb", *small, repeats=3)
+        base = python("-c", "import torch", repeats=3)
         experiment.report(f"a tiny pblab run: {tiny:.1f} s, {tiny / base:.1f} times importing torch")
         experiment.report(f"the same with a new rule: {new:.1f} s; with an empty cache: {cold:.1f} s")
         python("-m", "pblab", "new", "mine")
@@ -218,20 +224,24 @@ def waits(experiment: Experiment) -> None:
         experiment.report(f"pblab run on a new plugin, with the theory for random teachers: {took:.1f} s")
         run = partial(pblab.simulate, "perceptron", problem, runs=RUNS, theory=False, progress=False)
         run(0, out=Path(folder, "imports"))
-        began, work = time.perf_counter(), time.thread_time()
+        began = time.perf_counter()
+        work = time.thread_time()
         run(10_000, out=Path(folder, "long"))
-        wall, work = time.perf_counter() - began, time.thread_time() - work
+        wall = time.perf_counter() - began
+        work = time.thread_time() - work
         experiment.report(
             f"a run of {wall:.0f} s with out: {work:.1f} s, or {work / wall:.1%}, go on all but the examples"
         )
 
 
 def against_the_gpu(experiment: Experiment, axes: Any, device: str) -> None:
-    batches, speeds = [4**k for k in range(experiment.size(8, 3))], dict[str, list[float]]()
+    batches = [4**k for k in range(experiment.size(8, 3))]
+    speeds = dict[str, list[float]]()
     for where in ("cpu", device):
         speeds[where] = []
         for runs in batches:
-            job, examples = lab(runs=runs, device=where, dtype="float32", engine="fused"), 1000 * runs
+            job = lab(runs=runs, device=where, dtype="float32", engine="fused")
+            examples = 1000 * runs
             while (took := seconds(partial(job, examples), 1)) < experiment.size(5, 0.2):
                 examples *= 4
             speeds[where].append(examples / took)
@@ -245,7 +255,8 @@ def against_the_gpu(experiment: Experiment, axes: Any, device: str) -> None:
 
 def main() -> None:
     experiment = Experiment(__file__, __doc__, device="cpu")
-    device, cores = experiment.options.device, torch.get_num_threads()
+    device = experiment.options.device
+    cores = torch.get_num_threads()
     scale, repeats = experiment.size((100, 3), (1, 1))
     experiment.report(f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, {cores} threads")
     figure, grid_of_panels = experiment.figure(columns=2 if device == "cpu" else 3, rows=2)

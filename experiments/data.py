@@ -53,7 +53,8 @@ def main() -> None:
     counts = np.rint(curves.t * data.N).astype(int)
     for peer, style in ((Perceptron, "k:"), (SGDClassifier, "k--")):
         errors = np.array([peer_errors(peer(shuffle=False), data, counts, run) for run in range(runs)])
-        mean, error = errors.mean(0), errors.std(0, ddof=1) / runs**0.5
+        mean = errors.mean(0)
+        error = errors.std(0, ddof=1) / runs**0.5
         experiment.plot(
             axes, peer.__name__, curves.t, mean, style, linewidth=1, label=f"scikit-learn's {peer.__name__}"
         )

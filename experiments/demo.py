@@ -7,7 +7,8 @@ from pblab.experiments import Experiment
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
     problem = pblab.Problem(N=experiment.size(1000, 100), bias=0.5, lambda2=0.287)
-    rules, runs = {"hebb": "Hebb", "perceptron": "perceptron", "adatron": "AdaTron"}, experiment.size(64, 8)
+    rules = {"hebb": "Hebb", "perceptron": "perceptron", "adatron": "AdaTron"}
+    runs = experiment.size(64, 8)
     study = experiment.sweep("", list(rules), 100, problem=problem, runs=runs, folders="rules")
 
     for row in study.rows:

@@ -9,10 +9,13 @@ from pblab.experiments import Experiment
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
     N = 1000
-    problem, start = pblab.Problem(N=N, bias=0.5, lambda2=0.287), pblab.Start(Q=10, S=N**0.5)
+    problem = pblab.Problem(N=N, bias=0.5, lambda2=0.287)
+    start = pblab.Start(Q=10, S=N**0.5)
     times = np.concatenate([np.arange(N) / N, np.arange(1, experiment.size(100, 5), 0.05)])
     curves = experiment.simulate("run", "perceptron", problem, times, start=start)
-    t, E_g, phase = curves.t, curves.E_g[0], pblab.theory.phase_one(problem, start)
+    t = curves.t
+    E_g = curves.E_g[0]
+    phase = pblab.theory.phase_one(problem, start)
 
     # Phase I is over when S first reaches λ₂J, round which it then stays. Each step down waits for a mistake.
     length = t[np.argmax(curves.lambda1[0] <= problem.lambda2)]

@@ -13,7 +13,8 @@ def main() -> None:
     curves = experiment.simulate("run", "perceptron", problem, np.arange(round(0.07 * N) + 1) / N)
 
     # A mistake moves S by one site, ηa², and the whole lattice by O(N^−½).
-    S, spacing = curves.S[0], problem.bias**2
+    S = curves.S[0]
+    spacing = problem.bias**2
     sites = np.concatenate([[0], np.cumsum(np.rint(np.diff(S) / spacing))])
     offset = np.mean(S - sites * spacing)
     law = pblab.theory.lattice_law(problem, Q=curves.Q.mean(), R=curves.R.mean(), through=offset)

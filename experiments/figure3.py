@@ -9,11 +9,13 @@ from pblab.experiments import Experiment
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
     N = 1000
-    problem, start = pblab.Problem(N=N, bias=0.5, lambda2=0.287), pblab.Start(Q=10, S=N**0.5)
+    problem = pblab.Problem(N=N, bias=0.5, lambda2=0.287)
+    start = pblab.Start(Q=10, S=N**0.5)
     times = np.concatenate([np.arange(0, 1, 0.01), np.arange(1, experiment.size(50, 3) + 0.1, 0.25)])
     curves = experiment.simulate("run", "perceptron", problem, times, start=start, runs=experiment.size(64, 8))
     agreement = pblab.compare(curves)
-    theory, t = agreement.theory, curves.t
+    theory = agreement.theory
+    t = curves.t
     finding = (
         f"J ends at {curves.mean('J')[-1]:.4f} ± {curves.sem('J')[-1]:.4f}, and the theory at {theory.J[0, -1]:.4f}"
     )

@@ -16,7 +16,8 @@ def main() -> None:
     theory = pblab.compare(curves).theory
 
     figure, axes = experiment.figure()
-    edges, widths = np.linspace(lambda2 - 0.3, lambda2 + 0.3, 151), []
+    edges = np.linspace(lambda2 - 0.3, lambda2 + 0.3, 151)
+    widths = []
     centres = (edges[1:] + edges[:-1]) / 2
     for k, (first, last) in enumerate(windows):
         lambda1, Q, R = (values.reshape(times.shape)[k] for values in (curves.lambda1, theory.Q, theory.R))
@@ -33,7 +34,9 @@ def main() -> None:
         histogram = np.histogram(lambda1, edges)[0] / lambda1.size / np.diff(edges)
         label = f"$t$ in [{first}, {last}]"
         experiment.plot(axes, f"run {first}-{last}", centres, histogram, drawstyle="steps-mid", label=label)
-        experiment.plot(axes, f"theory {first}-{last}", centres, density, "k", linewidth=0.7, label="theory" * (k == 2))
+        experiment.plot(
+            axes, f"theory {first}-{last}", centres, density, "k", linewidth=0.7, label="theory" if k == 2 else ""
+        )
     experiment.report(f"the law narrows round λ₂ = {lambda2}", widths == sorted(widths, reverse=True))
 
     axes.axvline(lambda2, color="0.6", linewidth=0.6)

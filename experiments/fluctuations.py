@@ -10,14 +10,17 @@ NAMES = {"Q": "$Q$", "R": "$R$", "S": "$S$", "E_g": "$E_g$"}
 
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
-    sizes, runs, t = experiment.size([10**k for k in range(2, 7)], [100, 1000]), experiment.size(128, 16), 3
+    sizes = experiment.size([10**k for k in range(2, 7)], [100, 1000])
+    runs = experiment.size(128, 16)
+    t = 3
     figure, panels = experiment.figure(columns=2)
 
     for axes, lambda2 in zip(panels, (0.287, None), strict=True):
         teachers = "random teachers" if lambda2 is None else f"λ₂ = {lambda2}"
         spreads: dict[str, list[list[float]]] = {"reduced": [], "fused": []}
         for engine, N in [("reduced", N) for N in sizes] + [("fused", N) for N in sizes[: experiment.size(3, 1)]]:
-            problem, label = pblab.Problem(N=N, bias=0.5, lambda2=lambda2), f"lambda2={lambda2},N={N},{engine}"
+            problem = pblab.Problem(N=N, bias=0.5, lambda2=lambda2)
+            label = f"lambda2={lambda2},N={N},{engine}"
             curves = experiment.simulate(
                 label, "perceptron", problem, t, runs=runs, engine=engine, seed=N, theory=False
             )
@@ -26,7 +29,8 @@ def main() -> None:
 
         for k, (name, label) in enumerate(NAMES.items()):
             reduced, fused = (np.array(rows)[:, k] for rows in spreads.values())
-            limit, series = theory.std(name)[0], f"{name}, {teachers}"
+            limit = theory.std(name)[0]
+            series = f"{name}, {teachers}"
             error = reduced / (2 * runs - 2) ** 0.5
             experiment.plot(
                 axes, f"{series}, reduced", sizes, reduced, f"C{k}o-", error=error, ms=3, lw=0.6, label=label

@@ -19,7 +19,8 @@ def draw_rules(
 ) -> float:
     """F against the field, both in units of J tan θ at the time t. Returns how far the two rules are apart."""
     theta = pblab.theory.solve(learned, problem, [t], start=START).theta[0, 0]
-    v, unit = torch.linspace(-4, 4, 81, dtype=torch.float64), np.tan(theta)
+    v = torch.linspace(-4, 4, 81, dtype=torch.float64)
+    unit = np.tan(theta)
     one = torch.ones_like(v)
     known = optimal(one, v * unit, one, omega=one * np.cos(theta), theta=one * theta).numpy() / unit
     for T, style in ((1, "C0"), (-1, "C0--")):
@@ -39,17 +40,16 @@ def main() -> None:
     for (above, below), ((bias, noise), target) in zip(
         panels.T[: experiment.size(None, 1)], CASES.items(), strict=False
     ):
-        problem, case = (
-            pblab.Problem(N=N, bias=bias, lambda2=0.287 * (bias > 0), noise=noise),
-            f"a={bias:g},noise={noise:g}",
-        )
+        problem = pblab.Problem(N=N, bias=bias, lambda2=0.287 if bias else 0.0, noise=noise)
+        case = f"a={bias:g},noise={noise:g}"
         options = {
             "start": START,
             "steps": steps,
             "out": experiment.out / case / "training",
             "overwrite": experiment.options.overwrite,
         }
-        trained, optimal = pblab.train("network", problem, t_max, **options), pblab.load_rule("optimal", noise=noise)
+        trained = pblab.train("network", problem, t_max, **options)
+        optimal = pblab.load_rule("optimal", noise=noise)
         reached = t_max * trained.E_g
         finding = f"{case}: training takes t·E_g from {t_max * trained.history[0]:.3f} to {reached:.3f}"
         experiment.report(finding, None if target is None else reached <= target)
@@ -69,7 +69,9 @@ def main() -> None:
         }
         for color, (label, (rule, eta)) in enumerate(rivals.items()):
             curves = experiment.simulate(f"{case}/{label}", rule, problem, times, eta=eta, start=START, runs=runs)
-            mean, error, t = curves.t * curves.mean("E_g"), curves.t * curves.sem("E_g"), curves.t
+            mean = curves.t * curves.mean("E_g")
+            error = curves.t * curves.sem("E_g")
+            t = curves.t
             experiment.plot(
                 below, f"{label}, {case}", t[::2], mean[::2], f"C{color}o", error=error[::2], ms=3, label=label
             )

@@ -22,12 +22,15 @@ class Centred(pblab.Rule):
 
     def __init__(self, bias: float, gain: float = 0.5) -> None:
         super().__init__()
-        self.bias, self.gain, self.unbiased = bias, gain, Optimal()
+        self.bias = bias
+        self.gain = gain
+        self.unbiased = Optimal()
 
     def forward(
         self, J: Tensor, u: Tensor, T: Tensor, *, omega: Tensor, theta: Tensor, lambda1: Tensor, lambda2: Tensor
     ) -> Tensor:
-        sigma, sine = math.sqrt(1 - self.bias**2), torch.sin(theta).clamp(min=1e-12)
+        sigma = math.sqrt(1 - self.bias**2)
+        sine = torch.sin(theta).clamp(min=1e-12)
         v = T * (lambda2 + omega * (u / J - lambda1)) / (sigma * sine)
         learn = sine / omega.clamp(min=0.05) * self.unbiased.surprise(v) / sigma
         hold = (self.gain * theta.sqrt()).clamp(max=1) * T * (lambda2 - lambda1) / self.bias**2
@@ -58,8 +61,10 @@ def main() -> None:
         for color, (label, best) in enumerate(tuned.items()):
             options = {"eta": best.eta, "start": start, "runs": runs}
             curves = experiment.simulate(f"rule{color + 1},a={bias}", best.rule, problem, times, **options)
-            theory, t = pblab.compare(curves).theory, curves.t
-            each, predicted = (curves.E_g * t)[:, last].mean(axis=1), (theory.E_g * t)[:, last].mean()
+            theory = pblab.compare(curves).theory
+            t = curves.t
+            each = (curves.E_g * t)[:, last].mean(axis=1)
+            predicted = (theory.E_g * t)[:, last].mean()
             settings = ", ".join(f"{name} = {value:.2g}" for name, value in {"η": best.eta, **best.parameters}.items())
             measured = f"t·E_g = {each.mean():.3f} ± {each.std(ddof=1) / runs**0.5:.3f} near t = {t_max}"
             experiment.report(f"a = {bias}, {label} ({settings}): {measured}; the theory has {predicted:.3f}")

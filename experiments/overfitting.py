@@ -4,7 +4,8 @@ import numpy as np
 
 from pblab.experiments import Experiment
 
-NOISE, T_MAX = 0.1, 100
+NOISE = 0.1
+T_MAX = 100
 
 
 def hebbs_error(ratio: np.ndarray) -> np.ndarray:

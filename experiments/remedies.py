@@ -14,7 +14,8 @@ RATES = {"": 1.0, "+centred": 1.0, "+averaged": 1.0, "+normalised": 1.0, "+momen
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
     N, runs, biases = experiment.size((1000, 16, [0, 0.3, 0.5, 0.7, 0.8, 0.9]), (50, 2, [0.5]))
-    t, scaled = np.linspace(80, 100, 21), dict[str, np.ndarray]()
+    t = np.linspace(80, 100, 21)
+    scaled = dict[str, np.ndarray]()
     for eta in set(RATES.values()):
         names = [rule + remedy for rule in RULES for remedy in RATES if RATES[remedy] == eta]
         with warnings.catch_warnings(action="ignore"):  # a run that diverges is reported below
@@ -28,11 +29,13 @@ def main() -> None:
     for axes, rule in zip(panels, RULES, strict=True):
         for remedy, marker in zip(RATES, "os^vD", strict=True):
             values = scaled[rule + remedy]
-            mean, error = values.mean(1), values.std(1, ddof=1) / runs**0.5
+            mean = values.mean(1)
+            error = values.std(1, ddof=1) / runs**0.5
             look = {"ms": 4, "label": remedy} if remedy else {"ms": 9, "mfc": "none", "label": "alone"}
             experiment.plot(axes, rule + remedy, biases, mean, f"{marker}-", error=error, **look)
             gaps = values - scaled[rule]
-            signs = np.sign(gaps.mean(1)) * (np.abs(gaps.mean(1)) > 3 * gaps.std(1, ddof=1) / runs**0.5)
+            significant = np.abs(gaps.mean(1)) > 3 * gaps.std(1, ddof=1) / runs**0.5
+            signs = np.where(significant, np.sign(gaps.mean(1)), 0)
             words = [{-1: " (helps)", 0: "", 1: " (hurts)"}.get(sign, "") for sign in signs]
             cells = (
                 f"{value:.3g}{word}" if np.isfinite(value) else "diverges"

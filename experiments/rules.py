@@ -19,7 +19,8 @@ def main() -> None:
         problem = pblab.Problem(N=N, bias=bias, lambda2=lambda2)
         for color, (rule, limits) in enumerate(LIMITS.items()):
             curves = experiment.simulate(f"{rule},a={bias}", rule, problem, times, runs=runs)
-            theory, t = pblab.compare(curves).theory, curves.t
+            theory = pblab.compare(curves).theory
+            t = curves.t
             # One fit for each run, since runs are independent and times are not.
             *slopes, predicted = np.polyfit(np.log(t[fitted]), np.log([*curves.E_g, *theory.E_g]).T[fitted], 1)[0]
             exponent = f"{np.mean(slopes):z.3f} ± {np.std(slopes, ddof=1) / runs**0.5:.3f}"

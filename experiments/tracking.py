@@ -23,11 +23,9 @@ def perceptron(J: Tensor, u: Tensor, T: Tensor) -> Tensor:
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
     N, runs, t_max, count = experiment.size((500, 4, 400, 4), (50, 2, 20, 2))
-    drifts, late, start = (
-        np.geomspace(experiment.size(1e-4, 5e-3), 1e-2, count),
-        np.linspace(t_max / 2, t_max, 101),
-        pblab.Start(R=0.95),
-    )
+    drifts = np.geomspace(experiment.size(1e-4, 5e-3), 1e-2, count)
+    late = np.linspace(t_max / 2, t_max, 101)
+    start = pblab.Start(R=0.95)
     adatron = pblab.load_rule("adatron")
     # Each with the bounds of its rate, and its exponent as the drift goes to 0. Under bias Hebb's rule does not learn.
     rules: dict[str, Any] = {
@@ -39,9 +37,10 @@ def main() -> None:
 
     for axes, bias in zip(panels, experiment.size([0.0, 0.5], [0.0]), strict=False):
         for color, (label, (rule, bounds, limit)) in list(enumerate(rules.items()))[bias > 0 :]:
-            lasting, predicted = [], []
+            lasting = []
+            predicted = []
             for drift in drifts:
-                problem = pblab.Problem(N=N, bias=bias, lambda2=0.287 * (bias > 0), drift=drift)
+                problem = pblab.Problem(N=N, bias=bias, lambda2=0.287 if bias else 0.0, drift=drift)
                 best = pblab.tune(rule, problem, t_max, eta=bounds, start=start)
                 name = f"{label},a={bias:g},drift={drift:.2g}"
                 curves = experiment.simulate(
@@ -50,11 +49,10 @@ def main() -> None:
                 lasting.append(curves.E_g.mean(1))
                 predicted.append(best.E_g)
             *slopes, slope = np.polyfit(np.log(drifts), np.log(np.column_stack([lasting, predicted])), 1)[0]
-            mean, error = np.mean(lasting, 1), np.std(lasting, 1, ddof=1) / runs**0.5
-            exponent, gap = (
-                f"{np.mean(slopes):.3f} ± {np.std(slopes, ddof=1) / runs**0.5:.3f}",
-                np.abs(mean / predicted - 1).max(),
-            )
+            mean = np.mean(lasting, 1)
+            error = np.std(lasting, 1, ddof=1) / runs**0.5
+            exponent = f"{np.mean(slopes):.3f} ± {np.std(slopes, ddof=1) / runs**0.5:.3f}"
+            gap = np.abs(mean / predicted - 1).max()
             finding = f"{label} at a = {bias:g} has the exponent {exponent} (theory {slope:.3f}, limit {limit:.3f})"
             experiment.report(
                 f"{finding}; E_g = {mean[0]:.4f} at the least drift, and within {gap:.1%} of the theory", gap < 0.05

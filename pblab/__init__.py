@@ -13,17 +13,18 @@ if not (Path(__file__).parent / "rules").is_dir():
 if TYPE_CHECKING:
     from pblab import remedies, theory
     from pblab._api.check import check_rule
-    from pblab._api.compare import Agreement, compare
+    from pblab._api.compare import compare
     from pblab._api.examples import examples
     from pblab._api.load import load
     from pblab._api.simulate import simulate
-    from pblab._api.study import Sweep
     from pblab._api.sweep import sweep
     from pblab._api.train import train
     from pblab._api.tune import tune
     from pblab._core.curves import Curves
     from pblab._core.data import Data
     from pblab._core.problem import Problem, Start
+    from pblab._results.sweep import Sweep
+    from pblab._results.verdict import Agreement
     from pblab._rule.loading import load_rule
     from pblab._rule.rule import Example, Remedy, Rule
 
@@ -52,7 +53,7 @@ __all__ = [
 
 # Each name is imported at its first use, so that `pblab --help` and `load` do not wait for torch.
 _HOMES = {
-    "Agreement": "_api.compare",
+    "Agreement": "_results.verdict",
     "Curves": "_core.curves",
     "Data": "_core.data",
     "Example": "_rule.rule",
@@ -60,7 +61,7 @@ _HOMES = {
     "Remedy": "_rule.rule",
     "Rule": "_rule.rule",
     "Start": "_core.problem",
-    "Sweep": "_api.study",
+    "Sweep": "_results.sweep",
     "check_rule": "_api.check",
     "compare": "_api.compare",
     "examples": "_api.examples",

@@ -26,7 +26,7 @@ def _own_folder_and_one_thread(tmp_path, monkeypatch):
 @pytest.fixture
 def no_figure(monkeypatch):
     """Drawing its folder's figure takes most of a small run's time."""
-    monkeypatch.setattr("pblab._api.checkpointer.overview_pixels", lambda curves: np.zeros((2, 2, 3), np.uint8))
+    monkeypatch.setattr("pblab._driver.checkpointer.overview_pixels", lambda curves: np.zeros((2, 2, 3), np.uint8))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import torch
 
 import pblab
 from pblab._engines.batch import Batch
+from pblab._engines.choice import EngineChoice
 from pblab._rule.setup import LearningSetup
 
 ROOT = Path(__file__).parent.parent
@@ -42,12 +43,12 @@ def knows_everything(J, u, T, *, t, omega, theta, lambda1, lambda2):
 
 
 def batch_of(rule, problem, dtype=torch.float64, eta=1.0, device="cpu"):
-    return Batch(
-        LearningSetup.of(rule, problem, eta, pblab.Start(R=0.3, S=0.3 * (problem.lambda2 or 0)), dtype),
-        7,
-        range(2),
-        torch.device(device),
-    )
+    setup = LearningSetup.of(rule, problem, eta, pblab.Start(R=0.3, S=0.3 * (problem.lambda2 or 0)), dtype)
+    return Batch(setup, 7, range(2), torch.device(device))
+
+
+def engine_for(name, batch):
+    return EngineChoice.of(name, batch.setup.spec().needs(), batch.device).build(batch)
 
 
 def assert_identical(first, second, names=("t", "lambda2", *QUANTITIES, *STATE)):
@@ -85,3 +86,7 @@ def events(folder):
             for value in event.summary.value:
                 found.setdefault(value.tag, []).append((event.step, value.simple_value))
     return found
+
+
+def through_numpy(J, u, T):
+    return torch.from_numpy(1 / (1 + np.exp(3 * (u * T).numpy())))

@@ -7,7 +7,8 @@ import shutil
 
 import numpy as np
 import pytest
-from support import QUANTITIES, ROOT, SHIPPED, small_data
+from stored_runs import STORED
+from support import QUANTITIES, ROOT, SHIPPED
 
 import pblab
 from pblab._cli import pblab as command_line
@@ -112,15 +113,6 @@ def test_a_folder_of_format_1_loads_and_resumes(engine):
     for name in QUANTITIES:
         np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
         np.testing.assert_allclose(getattr(resumed, name), getattr(fresh, name), atol=1e-9)
-
-
-FURTHER = dataclasses.replace(PROBLEM, inputs="gaussian", training_set=20, drift=0.1)
-STORED = {
-    "memory": lambda t, **out: pblab.simulate("bayes+centred+averaged", FURTHER, t, runs=2, **out),
-    "decay": lambda t, **out: pblab.simulate("bayes", pblab.Problem(N=12), t, weight_decay=0.1, runs=2, **out),
-    "data": lambda t, **out: pblab.simulate("logistic", small_data(order="shuffled", test=0.2), t, runs=2, **out),
-    "sweep": lambda t, **out: pblab.sweep("margin", t, N=12, eta=[1, 2], theory=False, figures=False, **out).curves(1),
-}
 
 
 @pytest.mark.filterwarnings("ignore:The theory")

@@ -1,1 +1,1 @@
-"""What users call: each checks its arguments, then puts engines, theory and output to work."""
+"""The public functions. Each checks its arguments, and hands the work to the layers below."""

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from pblab._compiler.calling import default_modes
-from pblab._engines.base import Unavailable
+from pblab._core.support import Unsupported
+from pblab._engines.cpu.fused import Fused
 from pblab._engines.cpu.native_rule import native_rule, rule_sources
+from pblab._engines.torch_engine import TorchEngine
 from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.rule import name_of
 from pblab._rule.validated import ValidatedRule
@@ -43,7 +45,7 @@ def check_rule(rule: RuleLike) -> RuleReport:
     name = name_of(checked.rule)
     try:
         native_rule(checked)
-    except Unavailable as reason:
-        return RuleReport(name, checked.inputs, "torch", str(reason), None)
+    except Unsupported as reason:
+        return RuleReport(name, checked.inputs, TorchEngine.name, str(reason), None)
     source = "\n\n".join(rule_sources(checked).values())
-    return RuleReport(name, checked.inputs, "fused", "it compiles, and the code gives the module's values", source)
+    return RuleReport(name, checked.inputs, Fused.name, "it compiles, and the code gives the module's values", source)

@@ -1,13 +1,16 @@
 """Opening what pblab has stored."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
-from pblab._api.study import Sweep
-from pblab._store.files import CURVES, THEORY, load_curves, require_format
-from pblab._store.folder import SWEEP
+from pblab._core.curves import outcome_of, spec_of
+from pblab._results.sweep import Sweep
+from pblab._store.files import CURVES, THEORY, load_curves
+from pblab._store.sweep_file import SWEEP, SweepFile
+from pblab._views.summary import SUMMARY
+
+_MOST_SUGGESTED = 8
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -24,32 +27,36 @@ def load(path: str | os.PathLike[str]) -> Any:
         return curves
     if (place / SWEEP).exists():
         return _stored_sweep(place)
-    if (place / "summary.csv").exists() and any(place.glob(f"*/{CURVES}")):
-        return _sweep_of_cells(place, sorted(file.parent.name for file in place.glob(f"*/{CURVES}")))
+    cells = sorted(file.parent.name for file in place.glob(f"*/{CURVES}"))
+    if cells and (place / SUMMARY).exists():
+        return _sweep_of_cells(place, cells)
     inside = sorted({str(file.parent) for name in (CURVES, THEORY) for file in place.glob(f"*/{name}")})
-    raise ValueError(f"{place} holds no curves." + (f" Load one of {', '.join(inside[:8])}." if inside else ""))
+    advice = f" Load one of {', '.join(inside[:_MOST_SUGGESTED])}." if inside else ""
+    raise ValueError(f"{place} holds no curves.{advice}")
 
 
 def _stored_sweep(place: Path) -> Sweep:
-    try:
-        stored = json.loads((place / SWEEP).read_bytes())
-        version, study = int(stored["format"]), Sweep(place, stored["rows"], stored["examples"])
-    except (ValueError, LookupError, TypeError):
-        raise ValueError(f"{place / SWEEP} is damaged. Repeat the sweep, which keeps its cells.") from None
-    require_format(version, place)
-    for row in (row for row in study.rows if row["status"] == "planned" and (place / row["folder"] / CURVES).exists()):
-        if (cell := load(place / row["folder"])).t.size and cell.t[-1] == row["t"]:  # the sweep is going, or was killed
-            from pblab._api.rows import results_of
+    stored = SweepFile.read(place)
+    sweep = Sweep(place, stored.rows, stored.examples, _times=stored.times)
+    for index, row in enumerate(sweep.rows):
+        # The sweep is going, or was killed, and this cell may have ended since the list was written.
+        if row["status"] == "planned" and (place / row["folder"] / CURVES).exists():
+            from pblab._results.sweep_rows import add_results  # scipy takes a while to import
 
-            row |= results_of(cell, row["note"])
-    return study
+            curves = sweep.curves(index)
+            if curves.t.size and curves.t[-1] == row["t"]:
+                add_results(row, curves)
+    return sweep
 
 
 def _sweep_of_cells(place: Path, names: list[str]) -> Sweep:
     """Format 1 kept no list of the cells."""
-    from pblab._api.rows import planned_rows, results_of
+    from pblab._results.sweep_rows import add_results, planned_rows
 
-    cells = {name: cell for name in names if (cell := load(place / name)).t.size}
-    rows = planned_rows({name: cell.meta | {"t": float(cell.t[-1])} for name, cell in cells.items()})
-    examples = sum(cell.meta["examples"] * cell.meta["runs"] for cell in cells.values())
-    return Sweep(place, [rows[name] | results_of(cell, "") for name, cell in cells.items()], examples)
+    loaded = {name: load(place / name) for name in names}
+    cells = {name: curves for name, curves in loaded.items() if curves.t.size}
+    rows = planned_rows({name: (spec_of(curves), float(curves.t[-1])) for name, curves in cells.items()})
+    for name, curves in cells.items():
+        add_results(rows[name], curves)
+    examples = sum(outcome_of(curves).examples * len(curves.Q) for curves in cells.values())
+    return Sweep(place, list(rows.values()), examples)

@@ -6,16 +6,19 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
-from pblab._api.driver import Cell, Driver
-from pblab._api.job import Job
-from pblab._api.simulation import concerns
 from pblab._compiler.calling import default_modes
 from pblab._core.curves import Curves
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
 from pblab._core.validation import warn
+from pblab._driver.driver import run_alone
+from pblab._driver.job import Job
+from pblab._driver.resuming import with_stored_weights
+from pblab._results.concerns import concerns
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
+from pblab._rule.setup import LearningSetup
+from pblab._sources.devices import dtype_from
 from pblab._store.folder import RunFolder
 
 
@@ -64,26 +67,15 @@ def simulate(
         student, teacher: Vectors [N] or [runs, N] in place of drawn ones. A teacher is scaled to length 1.
 
     A run that diverges or underflows is NaN from there on. It is listed in `meta["failures"]`, with a warning.
+    So is a teacher or a student that is too concentrated for the formula of E_g, in `meta["non_normal"]`.
     """
-    options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "device": device, "dtype": dtype}
-    job = Job.of(
-        rule,
-        problem,
-        times,
-        eta=eta,
-        start=start,
-        weight_decay=weight_decay,
-        student=student,
-        teacher=teacher,
-        **options,
+    setup = LearningSetup.of(
+        rule, problem, eta, start, dtype_from(dtype), weight_decay=weight_decay, student=student, teacher=teacher
     )
+    job = Job.of(setup, times, runs=runs, seed=seed, engine=engine, device=device)
     if out is not None and not overwrite:
-        from pblab._api.checkpointer import with_stored_weights  # TensorBoard and matplotlib take a while to import
-
         (job,) = with_stored_weights({RunFolder(out).path: job}).values()
-    Driver(overwrite, theory and out is not None, progress).run([[cell := Cell(job, out)]])
-    curves = cell.result
-    assert curves
-    for concern in concerns(curves.meta):
+    curves = run_alone(job, out, overwrite=overwrite, theory=theory and out is not None, progress=progress)
+    for concern in concerns(curves):
         warn(concern)
     return curves

@@ -1,37 +1,34 @@
-"""A study: a grid of simulations, on this machine's cores or on a cluster."""
+"""A sweep: simulations for every combination of some settings, on this machine's cores or on a cluster."""
 
-import contextlib
 import dataclasses
-import json
-import math
+import itertools
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from pathlib import Path
 from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
 
-from pblab._api.driver import Cell, Driver
-from pblab._api.grid import NOT_GIVEN, Planned, cells, listed
-from pblab._api.job import Job
-from pblab._api.rows import planned_rows, results_of
-from pblab._api.study import Sweep, finished_cells
-from pblab._api.workers import Workers, can_go_to_processes
 from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
-from pblab._core.host import free_memory, usable_cores
-from pblab._core.problem import Problem, Start
-from pblab._core.validation import one_of, require_memory, warn, whole
+from pblab._core.host import usable_cores
+from pblab._core.problem import Problem, Start, require_problem
+from pblab._core.validation import as_array, one_of, warn, whole
+from pblab._driver.cells import NOT_GIVEN, Planned, by_folder, labelled_rules, listed, require_few_enough
+from pblab._driver.driver import Driver
+from pblab._driver.job import Job
+from pblab._driver.sweep_plan import SweepPlan
+from pblab._results.sweep import Sweep
+from pblab._results.sweep_rows import add_notes
 from pblab._rule.loading import RuleLike
-from pblab._rule.schedule import EtaLike
-from pblab._store.files import FORMAT, atomically
-from pblab._store.folder import SWEEP, RunFolder
-from pblab._views.summary import OVERVIEW, SUMMARY, has_foreign_summary, write_summary
+from pblab._rule.schedule import EtaLike, Schedule
+from pblab._rule.setup import LearningSetup
+from pblab._rule.validated import ValidatedRule
+from pblab._sources import Source, source_of
+from pblab._sources.devices import dtype_from
 
-_BUNDLE = 32  # cells that draw their examples once. More would save little, and hold more files open
-_MOST_OPEN = 200  # cells under way, each with three open files
+_EXECUTORS_TASKS = 16
 
 
 @default_modes()
@@ -95,128 +92,65 @@ def sweep(
     isolated = one_of("errors", errors, ("note", "raise")) == "note"
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError(f"executor is {executor!r:.60}, but must be an Executor. For Dask, use client.get_executor().")
-    axes: dict[str, Any] = {"N": N, "bias": bias, "lambda2": lambda2, "noise": noise, "inputs": inputs}
-    axes |= {"training_set": training_set, "drift": drift, "eta": eta, "weight_decay": weight_decay}
-    options: dict[str, Any] = {"start": start, "student": student, "teacher": teacher, "runs": runs, "seed": seed}
-    options |= {"engine": engine, "device": device, "dtype": dtype, "elsewhere": executor is not None}
-    planned = cells(rules, times, problem, axes, parameters or {}, options, by_rule)
-    jobs, folder = {name: cell.job for name, cell in planned.items()}, None if out is None else RunFolder(out)
-    if folder and not overwrite:
-        jobs = _with_stored_weights(planned, folder)
-    if workers is None:
-        workers = 16 if executor else min(torch.get_num_threads(), usable_cores()) if str(device) == "cpu" else 1
-    workers = whole("workers", workers, 1, 10**6)
-    rows = planned_rows(
-        {
-            name: job.settings() | {"rule": label, "t": int(job.counts[-1]) / job.batch.setup.problem.N}
-            for name, (label, job) in planned.items()
-        }
-    )
-    if any(listed("lambda2", getattr(problem, "lambda2", None) if lambda2 is NOT_GIVEN else lambda2)):
-        for row in (row for row in rows.values() if not row["bias"]):
-            row["note"] = "lambda2 is 0 without bias."
-    examples = sum(int(job.counts[-1]) * len(job.batch.runs) for job in jobs.values())
-    study = Sweep(folder.path if folder else None, list(rows.values()), examples)
-    summarised = _check_folder(folder, jobs, overwrite, by_rule) if folder else False
+    given = dict(N=N, bias=bias, lambda2=lambda2, noise=noise, inputs=inputs, training_set=training_set, drift=drift)  # noqa: C408
+    axes = {name: listed(name, values) for name, values in given.items() if values is not NOT_GIVEN}
+    etas = listed("eta", eta)
+    decays = listed("weight_decay", weight_decay)
+    labelled = labelled_rules(rules, parameters or {})
+    require_few_enough(labelled, etas, decays, *axes.values())
+    sources = _sources(problem, axes, teacher)
+    schedules = [Schedule(each) for each in etas]
+    options: dict[str, Any] = {"runs": runs, "seed": seed, "device": device, "elsewhere": executor is not None}
+
+    def cells_of(label: str, rule: ValidatedRule) -> Iterator[Planned]:
+        name = engine
+        for source, schedule, decay in itertools.product(sources, schedules, decays):
+            setup = LearningSetup.of(rule, source, schedule, start, weight_decay=decay, student=student)
+            job = Job.of(setup, times, engine=name, **options)
+            if not rule.program:  # it has now said once that it falls back
+                name = job.engine.name
+            yield Planned(label, job)
+
+    cells = (cell for label, rule in labelled for cell in cells_of(label, ValidatedRule(rule, dtype_from(dtype))))
+    plan = SweepPlan(by_folder(cells, by_rule), out, by_rule, overwrite, as_array(times).tolist())
+    workers = _worker_count(workers, executor, device)
+    if any(axes.get("lambda2", [getattr(problem, "lambda2", None)])):
+        for row in plan.result.rows:
+            if not row["bias"]:
+                add_notes(row, "lambda2 is 0 without bias.")
     if dry_run:
-        return study
-    if not folder:
-        require_memory(sum(job.memory() for job in jobs.values()) / 2, f"{len(jobs):,} cells", "Give the sweep an out.")
-    names = {Cell(job.on_threads(workers), folder.path / name if folder else None): name for name, job in jobs.items()}
+        return plan.result
 
-    def ended(cell: Cell) -> None:
-        row = rows[names[cell]]
-        if cell.result:
-            if cell.job.engine == "auto" and cell.result.meta["engine"] == "torch":
-                row["note"] += " It fell back to the slow torch engine; engine fused would say why."
-            row |= results_of(cell.result, row["note"].strip())
-            if folder and not by_rule:  # it can be loaded again, and many would not fit in memory
-                cell.result = dataclasses.replace(cell.result, student=None, teacher=None, measured=None, memory={})
-            else:
-                study._held[names[cell]] = cell.result
-        else:
-            row |= {"status": "failed", "note": f"{type(cell.error).__name__}: {cell.error}"}
-
-    with contextlib.ExitStack() as stack:
-        if folder and not by_rule:  # other rules may run into the same folder meanwhile
-            stack.enter_context(folder.locked())
-            _write_rows(study, folder)
-            stack.callback(_summarise, study, folder, figures=False)
-        in_python = theory or figures or any(job.engine == "torch" for job in jobs.values())
-        apart = executor or (folder and not by_rule and in_python and _can_use_processes(list(jobs.values())))
-        remote = stack.enter_context(Workers.of(executor, workers)) if apart else None
-        bundles, threads = _bundles(list(names), workers, remote is not None)
-        Driver(overwrite, theory, progress, figures, isolated, remote, ended).run(bundles, threads)
-        if folder and summarised:
-            _summarise(study, folder, figures)
-    if study.failed and isolated:
-        warn(f"{len(study.failed)} of {len(jobs)} cells failed or diverged. The first: {study.failed[0]['note']}")
-    return study
+    plan.run(Driver(overwrite, theory, progress, figures, isolated), executor, workers)
+    failed = plan.result.failed
+    if failed and isolated:
+        warn(f"{len(failed)} of {len(plan.result.rows)} cells failed or diverged. The first: {failed[0]['note']}")
+    if plan.non_normal and isolated:
+        warn(plan.non_normal[0])
+    return plan.result
 
 
-def _with_stored_weights(planned: Mapping[str, Planned], folder: RunFolder) -> dict[str, Job]:
-    from pblab._api.checkpointer import with_stored_weights  # TensorBoard and matplotlib take a while to import
-
-    jobs: dict[Path, Job] = {}
-    for label in dict.fromkeys(cell.label for cell in planned.values()):
-        jobs |= with_stored_weights(
-            {folder.path / name: cell.job for name, cell in planned.items() if cell.label == label}
-        )
-    return {name: jobs[folder.path / name] for name in planned}
-
-
-def _check_folder(folder: RunFolder, jobs: Mapping[str, Job], overwrite: bool, by_rule: bool) -> bool:
-    """Refuses a folder that holds other runs. Returns whether it is to get a table and a figure."""
-    from pblab._api.checkpointer import check_resumable  # TensorBoard and matplotlib take a while to import
-
-    for name, job in jobs.items():
-        check_resumable(job, RunFolder(folder.path / name), overwrite)
-    if by_rule and len(jobs) == 1:
-        return False
-    if foreign := has_foreign_summary(folder.path):
-        found = f"{folder.path} has a {SUMMARY} or {OVERVIEW} that pblab did not write."
-        if not by_rule:
-            raise ValueError(f"{found} Choose another out.")
-        warn(f"{found} It is left as it is, and no combined table or figure is written.")
-    return not foreign
+def _sources(problem: Problem | Data | None, axes: Mapping[str, list[Any]], teacher: Any) -> list[Source]:
+    if isinstance(problem, Data) and axes:
+        name = next(iter(axes))
+        raise ValueError(f"{name} is a setting of a Problem, but the problem is {problem!r}. Leave {name} out.")
+    if problem is not None and not axes:
+        return [source_of(problem, teacher)]
+    base = Problem() if problem is None else require_problem(problem)
+    # A given teacher has its own λ₂, also without bias.
+    keeps_lambda2 = teacher is not None and axes.get("lambda2", [base.lambda2]) == [None]
+    problems = []
+    for combination in itertools.product(*axes.values()):
+        settings = dict(zip(axes, combination, strict=True))
+        if not settings.get("bias", base.bias) and not keeps_lambda2:
+            settings["lambda2"] = 0.0
+        problems.append(dataclasses.replace(base, **settings))
+    return [source_of(each, teacher) for each in dict.fromkeys(problems)]
 
 
-def _can_use_processes(jobs: list[Job]) -> bool:
-    """Theories, figures and the torch engine hold Python's lock, so threads would take turns."""
-    setups = [job.batch.setup for job in jobs]
-    one_copy = isinstance(setups[0].problem, Data)
-    return not one_copy and can_go_to_processes([(setup.rule, setup.eta) for setup in setups])
-
-
-def _bundles(all_cells: list[Cell], workers: int, apart: bool) -> tuple[list[list[Cell]], int]:
-    """Cells with the same examples go together, unless that would leave cores idle. Also the number of threads."""
-    groups: dict[Hashable, list[Cell]] = {}
-    for cell in all_cells:
-        groups.setdefault(id(cell) if cell.job.engine == "torch" else cell.job.batch.examples_key, []).append(cell)
-    fitting = int(max(1, min(free_memory() // (2 * max(cell.job.memory() for cell in all_cells)), _MOST_OPEN)))
-    parts = math.ceil(workers / (len(groups) * len(all_cells[0].job.batch.runs)))
-    bundles = []
-    for group in groups.values():
-        size = math.ceil(len(group) / max(parts, math.ceil(len(group) / min(_BUNDLE, fitting))))
-        bundles += [group[first : first + size] for first in range(0, len(group), size)]
-    return bundles, max(1, min(workers * (1 + apart), fitting // max(map(len, bundles))))
-
-
-def _write_rows(study: Sweep, folder: RunFolder) -> None:
-    with atomically(folder.path / SWEEP) as file:
-        file.write(json.dumps({"format": FORMAT, "examples": study.examples, "rows": study.rows}).encode())
-
-
-def _summarise(study: Sweep, folder: RunFolder, figures: bool) -> None:
-    from matplotlib.figure import Figure
-
-    from pblab._api.checkpointer import only_a_view
-    from pblab._views.comparison import side_by_side
-    from pblab._views.plots import pixels_of, write_png
-
-    _write_rows(study, folder)
-    with only_a_view(f"Writing {folder.path / SUMMARY}"):
-        write_summary(folder.path, study.rows)
-    with only_a_view(f"Drawing {folder.path / OVERVIEW}"):
-        if figures and (drawn := finished_cells(study)):
-            write_png(pixels_of(lambda: side_by_side(drawn, "E_g", None, Figure)), folder.path / OVERVIEW)
+def _worker_count(workers: int | None, executor: Executor | None, device: str | torch.device) -> int:
+    if workers is not None:
+        return whole("workers", workers, 1, 10**6)
+    if executor:
+        return _EXECUTORS_TASKS
+    return min(torch.get_num_threads(), usable_cores()) if str(device) == "cpu" else 1

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from pblab._compiler.calling import default_modes
+from pblab._core.curves import validity_of
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
 from pblab._core.validation import Floats, positive, real, warn
@@ -16,7 +17,7 @@ from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.parameters import choices, settable, with_parameters
 from pblab._rule.rule import Rule, name_of
 from pblab._rule.setup import LearningSetup
-from pblab.theory._solve import averaged
+from pblab.theory._solve import solve_setup
 
 Bounds = tuple[float, float]
 
@@ -57,7 +58,8 @@ def tune(
     Each step solves the theory once. Settings that have no theory count as the worst. A warning says if the search
     ends on a bound or does not converge.
     """
-    first, times = as_rule(rule), np.array([positive("t", t)])
+    first = as_rule(rule)
+    times = np.array([positive("t", t)])
     names = [parameters] if isinstance(parameters, str) else list(parameters)
     limits = parameters if isinstance(parameters, Mapping) else dict.fromkeys(names, (-math.inf, math.inf))
     axes = {name: _Axis.of(name, _present_value(first, name), limits[name]) for name in names}
@@ -69,7 +71,8 @@ def tune(
         axes[" weight_decay"] = _Axis.of("weight_decay", math.sqrt(lowest * abs(weight_decay[-1])), weight_decay)
     if not axes:
         raise ValueError("There is nothing to tune. Give bounds for eta, or the names of parameters.")
-    tried, reasons = list[Tuned](), list[str]()
+    tried = list[Tuned]()
+    reasons = list[str]()
 
     def log_error(point: Floats) -> float:
         values = {name: axis.value(x) for (name, axis), x in zip(axes.items(), point, strict=True)}
@@ -77,13 +80,14 @@ def tune(
         decay: Any = values.pop(" weight_decay", weight_decay)
         try:
             candidate = with_parameters(first, values)
-            theory = averaged(LearningSetup.of(candidate, problem, rate, start, weight_decay=decay), times, "exact")
+            theory = solve_setup(LearningSetup.of(candidate, problem, rate, start, weight_decay=decay), times)
             E_g = float(theory.E_g[0, 0])
-            reasons.append(theory.meta["no_theory"])
+            reasons.append(validity_of(theory).no_theory or "")
         except ValueError:  # the rule refuses these values
             if not tried:
                 raise
-            candidate, E_g = first, math.nan
+            candidate = first
+            E_g = math.nan
         tried.append(Tuned(rate, values, candidate, 1.0 if math.isnan(E_g) else E_g, 0, decay))
         return math.log(max(tried[-1].E_g, 1e-300))
 
@@ -119,7 +123,8 @@ class _Axis:
     def of(cls, name: str, value: float, bounds: Sequence[float]) -> "_Axis":
         if np.shape(bounds) != (2,) or not bounds[0] < bounds[1]:
             raise ValueError(f"The bounds of {name} are {bounds!r}, but must be (low, high) with low < high.")
-        (low, high), value = bounds, min(max(value, bounds[0]), bounds[1])
+        low, high = bounds
+        value = min(max(value, bounds[0]), bounds[1])
         if low > 0:
             return cls(None, math.log(value), (math.log(low), math.log(high)))
         unit = abs(value) or min(high - low, 1.0)

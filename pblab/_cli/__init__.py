@@ -58,15 +58,20 @@ def main(arguments: list[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             return int(pblab.main(arguments, "pblab", standalone_mode=False) or 0)
     except click.ClickException as error:
-        message, status = error.format_message(), 2
+        message = error.format_message()
+        status = 2
     except (ValueError, ImportError) as error:
-        message, status = str(error), 2
+        message = str(error)
+        status = 2
     except OSError as error:
-        message, status = str(error) if error.filename else error.strerror or str(error), 1
+        message = str(error) if error.filename else error.strerror or str(error)
+        status = 1
     except MemoryError as error:
-        message, status = str(error) or "Out of memory. Use fewer runs or times, or a lower N.", 1
+        message = str(error) or "Out of memory. Use fewer runs or times, or a lower N."
+        status = 1
     except click.Abort:
-        message, status = "Interrupted.", 130
+        message = "Interrupted."
+        status = 130
     with contextlib.suppress(OSError):
         click.echo(message, err=True)
     return status

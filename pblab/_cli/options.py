@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pblab._core.problem import Problem, Start
-from pblab._core.settings import PROBLEM_FIELDS
+from pblab._core.spec import PROBLEM_FIELDS
 from pblab._core.validation import whole
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def _stacked(*options: Decorator) -> Decorator:
 
 
 def number_option(flag: str, default: Any, text: str, many: bool = False, none: str | None = None) -> Decorator:
-    name, default = flag.lstrip("-").replace("-", "_"), [default] if many else default
+    name = flag.lstrip("-").replace("-", "_")
+    default = [default] if many else default
     return click.option(flag, name, type=Number(none), default=default, multiple=many, help=text)
 
 
@@ -78,7 +79,7 @@ def model_options(many: bool = False, data: bool = True) -> Decorator:
             "--training-set", "fresh", "The number of examples that every step draws from.", many, none="fresh"
         ),
         number_option("--drift", 0.0, "The rate at which the teacher turns.", many),
-        *_DATA_OPTIONS * data,
+        *(_DATA_OPTIONS if data else ()),
         number_option("--eta", 1.0, "The learning rate.", many),
         number_option("--eta-t0", None, "Let the rate decay as eta/(1 + t/t0)^power."),
         number_option("--eta-power", None, "That decay's power, by default 1."),
@@ -121,20 +122,20 @@ simulation_options = _stacked(
 )
 
 
-def typed(names: Sequence[str]) -> list[str]:
-    """Those of the options that are on the command line."""
-    source = click.get_current_context().get_parameter_source
-    return [name for name in names if source(name) == click.core.ParameterSource.COMMANDLINE]
+def _refuse_typed(names: Sequence[str], fault: str) -> None:
+    """If any of these options is on the command line."""
+    origin = click.get_current_context().get_parameter_source
+    if typed := [name for name in names if origin(name) == click.core.ParameterSource.COMMANDLINE]:
+        raise ValueError(f"--{typed[0].replace('_', '-')} {fault}.")
 
 
 def data_of(options: dict[str, Any]) -> Data | None:
     from pblab._core.data import Data
 
-    for name in typed(_OF_DATA if options["data"] is None else PROBLEM_FIELDS):
-        fault = "needs --data" if options["data"] is None else "is a setting of the model, and does not go with --data"
-        raise ValueError(f"--{name.replace('_', '-')} {fault}.")
     if options["data"] is None:
+        _refuse_typed(_OF_DATA, "needs --data")
         return None
+    _refuse_typed(PROBLEM_FIELDS, "is a setting of the model, and does not go with --data")
     positive = [label for text in options["positive"] for label in text.split(",")] or None
     data = Data.read(options["data"], positive=positive, **{k: options[k] for k in _OF_DATA if k != "positive"})
     click.echo(data)
@@ -155,7 +156,9 @@ def simulation_arguments(options: dict[str, Any]) -> dict[str, Any]:
 
     names = ("runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory", "figures", "weight_decay")
     arguments = {name: options[name] for name in names} | {"start": start_of(options)}
-    for name in (name for name in ("student", "teacher") if options[name] is not None):
+    for name in ("student", "teacher"):
+        if options[name] is None:
+            continue
         try:
             arguments[name] = np.load(Path(options[name]).expanduser(), allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
@@ -184,15 +187,16 @@ def load_rules(names: Sequence[str], assignments: Sequence[str]) -> list[Rule]:
     from pblab._rule.loading import variants
 
     values = parse_assignments(assignments)
-    for name in (name for name, given in values.items() if len(given) > 1):
-        raise ValueError(f"--set gives {name} more than once. To try several values, use pblab sweep.")
+    if repeated := [name for name, given in values.items() if len(given) > 1]:
+        raise ValueError(f"--set gives {repeated[0]} more than once. To try several values, use pblab sweep.")
     return [rule for (rule,) in variants(names, values)]
 
 
 def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:
     from pblab._rule.schedule import PowerDecay
 
-    t0, power = options["eta_t0"], options["eta_power"]
+    t0 = options["eta_t0"]
+    power = options["eta_power"]
     if t0 is None and power is not None:
         raise ValueError("--eta-power needs --eta-t0, the time at which the decay sets in.")
     return eta if t0 is None else PowerDecay(eta, t0, 1.0 if power is None else power)

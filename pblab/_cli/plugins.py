@@ -72,20 +72,24 @@ def rules() -> None:
     from pblab._rule.validated import ValidatedRule
     from pblab._views.text import table
 
-    rows, notes, known = [("name", "formula", "parameters", "origin")], [], origins()
+    rows = [("name", "formula", "parameters", "origin")]
+    notes = []
+    known = origins()
     for origin in known:
         try:
             plugin = origin.plugin()
             inner = load_rule("pblab.rules.hebb") if is_remedy(plugin) else None
-            ValidatedRule(rule := instance_of(plugin, {}, inner))
+            rule = instance_of(plugin, {}, inner)
+            ValidatedRule(rule)
             parameters = " ".join(f"{name}={value!r}" for name, value in parameters_of(rule).items())
             formula = formula_of(rule).removeprefix(f"{formula_of(inner)}; " if inner else "")
-            rows.append(("+" * bool(inner) + origin.name, formula, parameters, str(origin)))
+            rows.append((f"+{origin.name}" if inner else origin.name, formula, parameters, str(origin)))
         except RuleError as error:
             rows.append((origin.name, "(broken: see below)", "", str(origin)))
             notes.append(f"{origin.name}: {error}")
     for name in sorted({origin.name.lower() for origin in known}):
-        if len(places := [origin.place for origin in matching(name, known)]) > 1:
+        places = [origin.place for origin in matching(name, known)]
+        if len(places) > 1:
             notes.append(f"The name {name} clashes. Ask for {' or '.join(places)}, or rename one.")
         elif sum(origin.name.lower() == name for origin in known) > 1:
             notes.append(f"The name {name} stands for {places[0]}, not for the shipped one.")

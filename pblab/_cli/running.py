@@ -26,7 +26,7 @@ from pblab._cli.options import (
 )
 
 if TYPE_CHECKING:
-    from pblab._api.study import Sweep
+    from pblab._results.sweep import Sweep
     from pblab._rule.rule import Rule
 
 
@@ -44,24 +44,25 @@ def run(**options: Any) -> int:
     pblab run adatron --data table.csv --label class --test 0.2
     """
     from pblab._api.compare import compare
-    from pblab._api.simulation import concerns
+    from pblab._core.curves import spec_of
+    from pblab._results.concerns import concerns
     from pblab._views.report import head_to_head, heading, summary
 
     arguments = simulation_arguments(options) | {"problem": problem_of(options), "folders": "rules", "errors": "raise"}
     rules = load_rules(options["rules"], options["assignments"])
-    study = sweep_into_folder(rules, options, arguments | {"eta": learning_rate(options["eta"], options)})
-    for curves in map(study.curves, range(len(rules))):
-        click.echo(f"\n{heading(curves)}, {curves.meta['runs']} runs on the {curves.meta['engine']} engine")
+    result = sweep_into_folder(rules, options, arguments | {"eta": learning_rate(options["eta"], options)})
+    for curves in map(result.curves, range(len(rules))):
+        click.echo(f"\n{heading(curves)}, {len(curves.Q)} runs on the {spec_of(curves).engine} engine")
         click.echo(summary(curves, curves.theory))
         if curves.theory and options["theory"]:
             click.echo(f"\n{compare(curves)}")
-        for concern in concerns(curves.meta):
+        for concern in concerns(curves):
             click.echo(f"Warning: {concern}", err=True)
     if len(rules) > 1:
-        best = min(study.rows, key=lambda row: (math.isnan(row["E_g"]), row["E_g"]))
-        click.echo(f"\n{head_to_head(study.rows, study.paired(best['rule']))}")
-    say_where(study.out or Path())
-    return int(bool(study.failed))
+        best = min(result.rows, key=lambda row: (math.isnan(row["E_g"]), row["E_g"]))
+        click.echo(f"\n{head_to_head(result.rows, result.paired(best['rule']))}")
+    say_where(result.out or Path())
+    return int(bool(result.failed))
 
 
 def sweep_into_folder(rules: Any, options: dict[str, Any], arguments: dict[str, Any]) -> Sweep:
@@ -83,26 +84,36 @@ def theory(**options: Any) -> int:
     \b
     pblab theory perceptron adatron --bias 0.5 --lambda2 0.287 --t-max 1e4
     """
-    from pblab._api.checkpointer import theory_in_folder
-    from pblab._api.progress import teachers_bar
+    from pblab._core.curves import has_curve, spec_of, validity_of
     from pblab._core.times import example_counts
     from pblab._core.validation import one_of
+    from pblab._driver.checkpointer import theory_in_folder
+    from pblab._driver.progress import teachers_bar
     from pblab._rule.setup import LearningSetup
     from pblab._views.report import heading, summary
     from pblab.theory._solve import METHODS
 
-    problem, start, method = problem_of(options), start_of(options), one_of("--method", options["method"], METHODS)
-    rules, eta = load_rules(options["rules"], options["assignments"]), learning_rate(options["eta"], options)
+    problem = problem_of(options)
+    start = start_of(options)
+    method = one_of("--method", options["method"], METHODS)
+    rules = load_rules(options["rules"], options["assignments"])
+    eta = learning_rate(options["eta"], options)
     setups = [LearningSetup.of(rule, problem, eta, start, weight_decay=options["weight_decay"]) for rule in rules]
     t = example_counts(options["t_max"], problem.N) / problem.N
-    names, folder, status = _folder_names(rules), results_folder(options["out"]), 0
+    names = _folder_names(rules)
+    folder = results_folder(options["out"])
+    status = 0
     for setup, name in zip(setups, names, strict=True):
         with teachers_bar(None) as bar:
             curves = theory_in_folder(setup, t, method, folder / name, options["overwrite"], bar.update)
-        click.echo(f"\n{heading(curves)}, {curves.meta['method']} theory\n{summary(curves, None)}")
-        for message in filter(None, (curves.meta["no_theory"], *curves.meta.get("cautions", ()))):
+        click.echo(f"\n{heading(curves)}, {spec_of(curves).method} theory")
+        if has_curve(curves):
+            click.echo(summary(curves, None))
+        validity = validity_of(curves)
+        for message in validity.messages:
             click.echo(message, err=True)
-        status |= bool(curves.meta["no_theory"])
+        if validity.no_theory:
+            status = 1
     say_where(folder)
     return status
 
@@ -125,7 +136,8 @@ def train(**options: Any) -> None:
 
     if len(options["rules"]) > 1:
         raise ValueError(f"train takes one rule, not {len(options['rules'])}.")
-    (rule,), problem = load_rules(options["rules"], options["assignments"]), problem_of(options | {"data": None})
+    (rule,) = load_rules(options["rules"], options["assignments"])
+    problem = problem_of(options | {"data": None})
     arguments = {name: options[name] for name in ("lr", "weight_decay", "overwrite")}
     arguments |= {"problem": problem, "eta": learning_rate(options["eta"], options), "start": start_of(options)}
     if options["out"] is None:  # check before a default folder is made
@@ -159,6 +171,6 @@ def _folder_names(rules: list[Rule]) -> list[str]:
 
     names = [folder_name(name_of(rule)) for rule in rules]
     folded = [name.lower() for name in names]
-    for name in (name for name in names if folded.count(name.lower()) > 1):
-        raise ValueError(f"Two rules are called {name}, and would share a folder. Give it once, or rename one.")
+    if repeated := [name for name in names if folded.count(name.lower()) > 1]:
+        raise ValueError(f"Two rules are called {repeated[0]}, and would share a folder. Give it once, or rename one.")
     return names

@@ -17,9 +17,9 @@ from pblab._cli.options import (
     simulation_options,
 )
 from pblab._cli.running import say_where, sweep_into_folder
-from pblab._core.settings import PROBLEM_FIELDS
+from pblab._core.spec import AXES, PROBLEM_FIELDS
 
-_AXES = tuple(name.replace("_", "-") for name in (*PROBLEM_FIELDS, "eta", "weight_decay"))
+_AXES = tuple(name.replace("_", "-") for name in AXES)
 _VALUE = re.compile(r"[-+−]?[\d.][-+\d.,_eE]*|random|fresh|binary|gaussian|nan|-?inf")
 _LISTED = re.compile(rf"(?P<flag>--(?:set|{'|'.join(_AXES)}))[ =](?P<name>[^ =]+=)?[^ =]+")
 
@@ -31,7 +31,10 @@ class _TakesLists(click.Command):
         spread: list[str] = []
         for word in args:
             latest = _LISTED.fullmatch(" ".join(spread[-2:])) or _LISTED.fullmatch("".join(spread[-1:]))
-            spread += [latest["flag"], (latest["name"] or "") + word] if latest and _VALUE.fullmatch(word) else [word]
+            if latest and _VALUE.fullmatch(word):
+                spread += [latest["flag"], (latest["name"] or "") + word]
+            else:
+                spread.append(word)
         return super().parse_args(ctx, spread)
 
 
@@ -56,15 +59,18 @@ def sweep(**options: Any) -> int:
         "eta": [learning_rate(eta, options) for eta in dict.fromkeys(options["eta"])],
         "parameters": parse_assignments(options["assignments"]),
     }
-    arguments |= {"problem": data} if (data := data_of(options)) else {name: options[name] for name in PROBLEM_FIELDS}
+    if data := data_of(options):
+        arguments["problem"] = data
+    else:
+        arguments |= {name: options[name] for name in PROBLEM_FIELDS}
     if options["dry_run"]:
         click.echo(sweep(options["rules"], options["t_max"], out=options["out"], dry_run=True, **arguments))
         return 0
     with _cluster(options["scheduler"]) as cluster:
-        study = sweep_into_folder(options["rules"], options, arguments | cluster)
-    click.echo(study)
-    say_where(study.out or Path())
-    return int(bool(study.failed))
+        result = sweep_into_folder(options["rules"], options, arguments | cluster)
+    click.echo(result)
+    say_where(result.out or Path())
+    return int(bool(result.failed))
 
 
 @contextlib.contextmanager

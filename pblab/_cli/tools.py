@@ -34,7 +34,12 @@ def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: 
         click.echo(table([(key, text.partition("\n")[0]) for key, text in zip(scripts, docstrings, strict=True)]))
         return 0
     script = scripts[one_of("The experiment", name.lower().removesuffix(".py"), scripts)]
-    arguments, sys.argv = sys.argv, [str(script), *rest, *(["--out", out] if out else []), *(["--quick"] * quick)]
+    arguments = sys.argv
+    sys.argv = [str(script), *rest]
+    if out:
+        sys.argv += ["--out", out]
+    if quick:
+        sys.argv.append("--quick")
     try:
         runpy.run_path(str(script), run_name="__main__")
     except SystemExit as stop:

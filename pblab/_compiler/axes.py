@@ -47,7 +47,8 @@ def _total(x: Terms, dim: Any, keepdim: bool = False) -> Term:
 
 
 def _norm(x: Terms, p: Any = 2, dim: Any = None, keepdim: bool = False, **others: Any) -> Term:
-    order, value = others.pop("ord", p), x.item()
+    order = others.pop("ord", p)
+    value = x.item()
     if order not in (1, 2, "fro", None) or any(other is not None for other in others.values()):
         raise TypeError
     total = _total(np.array(Term("abs", value) if order == 1 else value * value), dim, keepdim)

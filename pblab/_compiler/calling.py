@@ -35,7 +35,9 @@ class OneDtype(TorchFunctionMode):
 
     def __init__(self, dtype: torch.dtype, device: torch.device | None = None) -> None:
         super().__init__()
-        self.dtype, self.device, self.intervened = dtype, device, False
+        self.dtype = dtype
+        self.device = device
+        self.intervened = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         keywords = {key: self.convert(value) for key, value in kwargs.items()} if kwargs else {}

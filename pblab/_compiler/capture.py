@@ -57,8 +57,11 @@ class Capture(OneDtype):
         super().__init__(first.dtype)
         self.obstacle: str | None = None
         self.suspect: str | None = None
-        self._title, self._runs, self._over_weights = title, len(first), over_weights
-        self._escaped, self._products = False, 0
+        self._title = title
+        self._runs = len(first)
+        self._over_weights = over_weights
+        self._escaped = False
+        self._products = 0
         self._known: dict[int, tuple[torch.Tensor, dict[int, Term]]] = {}
         for name, tensor in inputs.items():
             self._remember(tensor, np.array(Term(name)))
@@ -117,8 +120,11 @@ class Capture(OneDtype):
         if name == "setitem" and getattr(args[1], "dtype", None) != torch.bool:
             raise TypeError
         if self._over_weights and name == "pow" and isinstance(args[1], int | float) and args[1] in (2, 0.5):
-            name, args = "square" if args[1] == 2 else "sqrt", args[:1]  # a general power is not vectorised
-        spelling, count = SPELLINGS.get(name) or ON_BOOLS[name], len(args)
+            # A general power is not vectorised.
+            name = "square" if args[1] == 2 else "sqrt"
+            args = args[:1]
+        spelling = SPELLINGS.get(name) or ON_BOOLS[name]
+        count = len(args)
 
         def spell(*each: Any) -> Any:
             return spelling(*each[:count], **dict(zip(keywords, each[count:], strict=True)))
@@ -130,7 +136,8 @@ class Capture(OneDtype):
         return np.asarray(np.frompyfunc(spell, len(operands), 1)(*operands))
 
     def _count_products(self, name: str, args: Any) -> None:
-        self._products += args[1].numel() if name in ("linear", "matmul") else 0
+        if name in ("linear", "matmul"):
+            self._products += args[1].numel()
         if self._products > MAX_NETWORK:
             self.obstacle = self.obstacle or f"a network of more than {MAX_NETWORK:,} weights ({_here()})"
             raise TypeError
@@ -157,7 +164,8 @@ class Capture(OneDtype):
 
     def _is_view(self, tensor: torch.Tensor) -> bool:
         """Whether it shows known features, run by run."""
-        if _address(tensor) not in self._known or (places := self._places(tensor)) is None:
+        places = self._places(tensor) if _address(tensor) in self._known else None
+        if places is None:
             return False
         base, terms = self._known[_address(tensor)]
         if self._over_weights and tensor.shape[1] < base.shape[-1]:
@@ -169,7 +177,8 @@ class Capture(OneDtype):
     def _remember(self, tensor: torch.Tensor, expression: Terms | None) -> None:
         if not self._is_view(tensor):
             self._known[_address(tensor)] = (tensor, {})
-        if (places := self._places(tensor)) is not None:
+        places = self._places(tensor)
+        if places is not None:
             terms: Any = np.array(Term(_UNKNOWN)) if expression is None else expression
             terms = terms.reshape(places.shape) if terms.size == places.size else np.broadcast_to(terms, places.shape)
             self._known[_address(tensor)][1].update(zip(places.flat, terms.flat, strict=True))

@@ -14,7 +14,8 @@ SLOTS = ("J", "u", "T", "t", "omega", "theta", "lambda1", "lambda2", "F", "eta",
 
 def sources(programs: Mapping[str, Program], numbers: Sequence[str], vectors: Sequence[str]) -> dict[str, str]:
     """`numbers` and `vectors` are the symbols of the memory."""
-    found, first = {}, len(SLOTS) + len(numbers)
+    found = {}
+    first = len(SLOTS) + len(numbers)
     for method, program in programs.items():
         places = _places(program, numbers, first)
         first += len(program.constants)
@@ -63,10 +64,13 @@ def _passes(program: Program, vectors: Sequence[str], updates: bool) -> Iterator
     """A sum ends a pass over the weights. Each pass computes anew what it needs, and only the last one stores."""
     cells = {symbol: f"memory[{k} * width + i]" for k, symbol in enumerate(vectors)}
     loads = {"student": "weights[i] * shrink" if updates else "weights[i]", "xi": "inputs[i]", **cells}
-    is_vector, level = set(loads), dict[str, int]()  # a value's level is the number of passes before it is known
+    is_vector = set(loads)
+    level = dict[str, int]()  # a value's level is the number of passes before it is known
     for step in program.steps:
-        level[step.target] = max(level.get(name, 0) for name in step.operands) + (step.operator == "sum")
-        if step.operator != "sum" and not is_vector.isdisjoint(step.operands):
+        level[step.target] = max(level.get(name, 0) for name in step.operands)
+        if step.operator == "sum":
+            level[step.target] += 1
+        elif not is_vector.isdisjoint(step.operands):
             is_vector.add(step.target)
 
     def loop(wanted: set[str], statements: list[str]) -> Iterator[str]:

@@ -13,7 +13,9 @@ _ARITHMETIC = ("add", "sub", "mul", "div")
 
 def constant_lines(program: Program) -> list[str]:
     """Source that sets F if it is the same from `u` to `u_end`, and else to NaN. Empty if it could never tell."""
-    ends, unknown, lines = {"u": "u_end"}, set[str](), ["u_sure = True"]
+    ends = {"u": "u_end"}
+    unknown = set[str]()
+    lines = ["u_sure = True"]
     zeros = {f"c{k}" for k, value in enumerate(program.constants) if value == 0}
     truths = {step.target for step in program.steps if step.operator in COMPARISONS}
     for step in program.steps:
@@ -25,7 +27,8 @@ def constant_lines(program: Program) -> list[str]:
         if _is_unknown(step, unknown):
             unknown.add(v)
             lines.append(f"{v}, {v}_end, {v}_sure = real(0), real(0), False")
-        elif step.operator == "ne" and (x := step.operands[0]) in truths and step.operands[1] in zeros:
+        elif step.operator == "ne" and step.operands[0] in truths and step.operands[1] in zeros:
+            x = step.operands[0]
             lines.append(f"{v}, {v}_end, {v}_sure = {x}, {x}_end, {x}_sure")  # a capture casts each truth again
         else:
             other = Step(ends[v], step.operator, tuple(ends.get(name, name) for name in step.operands))
@@ -43,11 +46,16 @@ def _is_unknown(step: Step, unknown: set[str]) -> bool:
 
 def _conditions(step: Step, ends: Mapping[str, str]) -> list[str]:
     """Together they make the step monotone."""
-    v, operator, x, y = step.target, step.operator, step.operands[0], step.operands[-1]
-    X, Y = ends.get(x, x), ends.get(y, y)
+    v = step.target
+    operator = step.operator
+    x = step.operands[0]
+    y = step.operands[-1]
+    X = ends.get(x, x)
+    Y = ends.get(y, y)
     if operator == "where":
         first, second = (f"{name}_sure" if name in ends else "True" for name in step.operands[1:])
-        return [*[f"{x}_sure"] * (x in ends), f"{x} == {X}", f"({first}) if {x} != 0 else ({second})"]
+        one_branch = [f"{x} == {X}", f"({first}) if {x} != 0 else ({second})"]
+        return [f"{x}_sure", *one_branch] if x in ends else one_branch
     conditions = [f"{name}_sure" for name in step.operands if name in ends]
     if operator in COMPARISONS and x == y:
         return conditions

@@ -13,7 +13,9 @@ class Term:
     """A node of an expression: an operator on other terms, an input, or a constant."""
 
     def __init__(self, operator: str, *operands: Term | float, value: float = 0.0) -> None:
-        self.operator, self.operands, self.value = operator, tuple(map(term, operands)), value
+        self.operator = operator
+        self.operands = tuple(map(term, operands))
+        self.value = value
 
     def __add__(self, other: Term | float) -> Term:
         return Term("add", self, other)

@@ -16,6 +16,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pblab._core.generalization import error_at_angle
+from pblab._core.outcome import Outcome, Validity
+from pblab._core.spec import RunSpec
 from pblab._core.validation import Arrays, Floats, Integers, one_of
 
 if TYPE_CHECKING:
@@ -43,7 +45,8 @@ class Curves:
         meta: The settings, and what there is to say about the result.
         theory: The theory for these runs' teachers, if a run folder or a sweep holds it.
 
-    On data E_g is the test error, or E_t without a test part. What needs a teacher is NaN there.
+    In the model E_g is that of the answer sgn(measured·ξ). On data E_g is the test error, or E_t without a test
+    part, and what needs a teacher is NaN.
     """
 
     t: Floats
@@ -76,7 +79,8 @@ class Curves:
 
     def std(self, name: str) -> Floats:
         """The spread of this quantity between runs, measured or predicted. It is NaN for one simulated run."""
-        rows = series(self)[name := series_name(self, name)]
+        name = series_name(self, name)
+        rows = series(self)[name]
         if self._spread is not None:
             return np.hypot(root_mean_square(self._spread[name]), root_mean_square(rows - rows.mean(axis=0)))
         if len(rows) == 1:
@@ -104,7 +108,7 @@ class Curves:
 
         if quantity is None and ax is None:
             return plots.overview(self)
-        return comparison.side_by_side([({"rule": self.meta["rule"]}, self)], quantity or "E_g", ax)
+        return comparison.side_by_side([({"rule": spec_of(self).rule}, self)], quantity or "E_g", ax)
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each run and time, as in the CSV file. The theory's columns are NAME_theory."""
@@ -131,14 +135,36 @@ class Curves:
             self._setup = pickle.loads(state["_setup"])
 
     def __repr__(self) -> str:
-        source = f"{self.meta['method']} theory" if self._spread else f"{len(self.Q)} runs"
-        return f"<Curves of {self.meta['rule']}: {source}, {self.t.size} times up to t = {self.t.max(initial=0):g}>"
+        spec = spec_of(self)
+        rows = f"{spec.method} theory" if is_theory(self) else f"{len(self.Q)} runs"
+        return f"<Curves of {spec.rule}: {rows}, {self.t.size} times up to t = {self.t.max(initial=0):g}>"
+
+
+def spec_of(curves: Curves) -> RunSpec:
+    return RunSpec.from_meta(curves.meta)
+
+
+def outcome_of(simulation: Curves) -> Outcome:
+    return Outcome.from_meta(simulation.meta)
+
+
+def validity_of(theory: Curves) -> Validity:
+    return Validity.from_meta(theory.meta)
+
+
+def is_theory(curves: Curves) -> bool:
+    return curves._spread is not None
+
+
+def has_curve(theory: Curves | None) -> bool:
+    """Whether there is a theory for some time after the start."""
+    return theory is not None and bool(np.isfinite(theory.E_g[:, theory.t > 0]).any())
 
 
 def series(curves: Curves) -> dict[str, Floats]:
     """All that has a value for each run and time."""
     found = {name: getattr(curves, name) for name in (*QUANTITIES, "E_t") if getattr(curves, name) is not None}
-    kinds = curves.meta.get("memory", {})
+    kinds = spec_of(curves).memory
     return found | {f"memory/{key}": rows for key, rows in curves.memory.items() if kinds[key] == "run"}
 
 
@@ -167,13 +193,15 @@ def quantities(bias: float, lambda2: ArrayLike, Q: Floats, R: Floats, S: Floats,
     J = np.sqrt(Q)
     theta = np.where(Q == 0, np.pi / 2, np.arctan2(across, R))
     length = np.where(Q == 0, np.inf, J)  # ω = λ₁ = 0 at Q = 0
-    omega, lambda1 = np.clip(R / length, -1, 1), S / length
+    omega = np.clip(R / length, -1, 1)
+    lambda1 = S / length
     E_g = error_at_angle(bias, lambda1, lambda2, theta)
     return dict(zip(QUANTITIES, (Q, R, S, E_g, J, omega, theta, lambda1), strict=True))
 
 
 def quantities_on_data(Q: Floats, S: Floats, E_g: Floats) -> dict[str, Floats]:
-    J, unknown = np.sqrt(Q), np.full(Q.shape, np.nan)
+    J = np.sqrt(Q)
+    unknown = np.full(Q.shape, np.nan)
     known = {"Q": Q, "S": S, "E_g": E_g, "J": J, "lambda1": S / np.where(Q == 0, np.inf, J)}
     return {name: known.get(name, unknown) for name in QUANTITIES}
 
@@ -186,3 +214,17 @@ def at_columns(curves: Curves, columns: Integers | slice) -> Curves:
     spread = curves._spread and {name: values[:, columns] for name, values in curves._spread.items()}
     theory = curves.theory and at_columns(curves.theory, columns)
     return dataclasses.replace(curves, t=curves.t[columns], theory=theory, _spread=spread, **rows)
+
+
+def without_weights(curves: Curves) -> Curves:
+    numbers = as_fields(series(curves))["memory"]
+    return dataclasses.replace(curves, student=None, teacher=None, measured=None, memory=numbers)
+
+
+def at_counts(curves: Curves, counts: Integers | Floats) -> Curves:
+    """A simulation at some numbers of examples that it has recorded. One that went further has no weights for them."""
+    t = counts / spec_of(curves).N
+    outcome = outcome_of(curves)
+    if outcome.examples != counts[-1]:
+        curves = dataclasses.replace(without_weights(curves), meta=curves.meta | outcome.up_to(t[-1]).to_meta())
+    return curves if np.array_equal(curves.t, t) else at_columns(curves, np.searchsorted(curves.t, t))

@@ -17,6 +17,7 @@ from pblab._core.validation import Floats, as_array, one_of, real, require_memor
 
 ORDERS = ("random", "shuffled", "given")
 MAX_THEORY_N = 5000  # the eigenvectors then take about half a minute, and the matrices 1.6 GB
+FEW_MISTAKES = 20  # among the training rows. Below this a normal law cannot stand for the rows that are left
 _BLOCK = 2**20  # numbers that are handled at once, so that no step needs another copy of the matrix
 _ROWS_AT_ONCE = 4096  # likewise for a covariance, whose products need many rows to be fast
 
@@ -52,7 +53,9 @@ class Data:
         intercept: bool = False,
         order: str = "random",
     ) -> None:
-        self.order, self.name, self._intercept = one_of("order", order, ORDERS), "data", bool(intercept)
+        self.order = one_of("order", order, ORDERS)
+        self.name = "data"
+        self._intercept = bool(intercept)
         parts = [_checked("inputs", inputs, labels)]
         if isinstance(test, tuple | list):
             if len(test) != 2:
@@ -60,12 +63,15 @@ class Data:
             parts.append(_checked("The test inputs", *test))
             if (width := parts[1][0].shape[1]) != parts[0][0].shape[1]:
                 raise ValueError(f"The test inputs have {width} columns, and the inputs {parts[0][0].shape[1]}.")
-        signs, total = signs_of([names for _, names in parts], positive), sum(len(matrix) for matrix, _ in parts)
-        self._count, rows = len(parts[0][0]), np.arange(total)
+        signs = signs_of([names for _, names in parts], positive)
+        total = sum(len(matrix) for matrix, _ in parts)
+        self._count = len(parts[0][0])
+        rows = np.arange(total)
         if test is not None and len(parts) == 1:
             self._count, rows = _split(total, real("test", test))
         self._matrix = np.ones((total, parts[0][0].shape[1] + self._intercept))
-        self._signs, places = signs[rows], np.argsort(rows)
+        self._signs = signs[rows]
+        places = np.argsort(rows)
         for first, (matrix, _) in zip((0, len(parts[0][0])), parts, strict=False):
             self._features[places[first : first + len(matrix)]] = matrix
         if abs(self.labels.sum()) == self._count:
@@ -98,10 +104,12 @@ class Data:
         count = whole("count", count, 2, MAX_TRAINING_SET)
         require_memory(48.0 * count * self.N, f"A twin of {count:,} examples", "Lower the count.")
         generator = np.random.default_rng(whole("seed", seed, 0, 2**64 - 1))
-        inputs, labels = [], []
+        inputs = []
+        labels = []
         for classes in filter(None, (class_moments(self), class_moments(self, test=True))):
             first = min(max(round(classes[0][1] * count), 1), count - (len(classes) > 1))
-            sizes, shuffle = (first, count - first), generator.permutation(count)
+            sizes = (first, count - first)
+            shuffle = generator.permutation(count)
             blocks = [
                 generator.multivariate_normal(mean, covariance, size, check_valid="ignore", method="eigh")
                 for (_, _, mean, covariance), size in zip(classes, sizes, strict=False)
@@ -109,7 +117,9 @@ class Data:
             inputs.append(np.concatenate(blocks)[shuffle])
             labels.append(np.repeat([label for label, *_ in classes], sizes[: len(classes)])[shuffle])
         twin = copy.copy(self)
-        twin._matrix, twin._signs, twin._count = np.concatenate(inputs), np.concatenate(labels), count
+        twin._matrix = np.concatenate(inputs)
+        twin._signs = np.concatenate(labels)
+        twin._count = count
         twin.name = f"the normal twin of {self.name}"
         twin._finish(scale=False)
         return twin
@@ -123,10 +133,12 @@ class Data:
         digest = hashlib.sha256(repr((self._matrix.shape, self._count, bool(scale), self._intercept)).encode())
         digest.update(self._matrix.data)
         digest.update(self._signs.data)
-        largest, size = max(-low.min(), high.max()), max(_BLOCK // self.N, 1)
+        largest = max(-low.min(), high.max())
+        size = max(_BLOCK // self.N, 1)
         squares = sum(float(((training[k : k + size] / largest) ** 2).sum()) for k in range(0, self._count, size))
         typical = float(largest) * math.sqrt(squares / training.size)
-        self.digest, self.unit = digest.hexdigest()[:24], typical if scale else 1.0
+        self.digest = digest.hexdigest()[:24]
+        self.unit = typical if scale else 1.0
         np.divide(self._features, self.unit, out=self._features)
         self.mean: Floats = self.inputs.mean(0)
         self.length = math.hypot(typical / self.unit * math.sqrt(training.shape[1]), self._intercept)
@@ -162,7 +174,8 @@ class Data:
         )
 
     def __str__(self) -> str:
-        share, inputs = (self.labels > 0).mean(), self.inputs
+        share = (self.labels > 0).mean()
+        inputs = self.inputs
         lines = [repr(self)[6:-1], f"classes: {share:.1%} are +1 and {1 - share:.1%} are −1", f"bias: {self.bias:.3f}"]
         if min(inputs.shape) <= MAX_THEORY_N:
             wide = self._count < self.N  # the products of the rows then have the same spectrum, and are fewer
@@ -183,7 +196,8 @@ def class_moments(data: Data, test: bool = False) -> list[tuple[float, float, Fl
 
 def _moments(inputs: Floats, chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """The mean and the covariance of some rows."""
-    mean, places = chosen @ inputs / chosen.sum(), np.flatnonzero(chosen)
+    mean = chosen @ inputs / chosen.sum()
+    places = np.flatnonzero(chosen)
     blocks = (inputs[rows] - mean for rows in np.array_split(places, 1 + places.size // _ROWS_AT_ONCE))
     return mean, np.asarray(sum(block.T @ block for block in blocks) / places.size)
 
@@ -207,7 +221,8 @@ def _checked(title: str, inputs: Any, labels: Any) -> tuple[NDArray[Any], NDArra
         require_memory(16.0 * shape[0] * shape[1], f"{shape[0]:,} × {shape[1]:,} inputs", "Use fewer rows or columns.")
     columns = [str(name) for name in getattr(inputs, "columns", ())]
     try:
-        matrix, names = as_array(inputs), as_array(labels)
+        matrix = as_array(inputs)
+        names = as_array(labels)
     except ValueError:
         raise ValueError(f"{title} or their labels have rows of different lengths.") from None
     if matrix.ndim != 2 or not matrix.size:

@@ -76,7 +76,9 @@ def _block_rates(bias: Floats, lambda1: Floats, lambda2: Floats, tangent: Floats
     sigma = np.sqrt((1 - bias) * (1 + bias))
     lambda1, lambda2 = np.clip(lambda1, -1e50, 1e50), np.clip(lambda2, -1e50, 1e50)
     tangent = np.minimum(tangent, 1e50)
-    alpha, beta, lead = lambda1 / sigma, lambda2 / sigma, (lambda2 - lambda1) / sigma
+    alpha = lambda1 / sigma
+    beta = lambda2 / sigma
+    lead = (lambda2 - lambda1) / sigma
     D, M = np.abs(lead) / 2, np.abs(lambda1 + lambda2) / (2 * sigma)
     gap = _gap(alpha, beta, D, M)
     shared = np.maximum(_by_owen(alpha, beta, lead, tangent) - gap, 0) / 2
@@ -84,7 +86,7 @@ def _block_rates(bias: Floats, lambda1: Floats, lambda2: Floats, tangent: Floats
     small = ((shared if each else gap + 2 * shared) < _OWEN_ABOVE) & (tangent > 0)
     if small.any():
         shared[small] = _by_quadrature(D[small], M[small], tangent[small])
-    return shared + gap * (lead > 0), shared + gap * (lead < 0)
+    return shared + np.where(lead > 0, gap, 0), shared + np.where(lead < 0, gap, 0)
 
 
 def _gap(alpha: Floats, beta: Floats, D: Floats, M: Floats) -> Floats:
@@ -98,7 +100,7 @@ def _by_owen(alpha: Floats, beta: Floats, lead: Floats, tangent: Floats) -> Floa
     alpha, beta = (np.where(value == 0, 1e-300, value) for value in (alpha, beta))
     slope = lead * (tangent + 1 / tangent) / 2
     both = special.owens_t(alpha, tangent + slope / alpha) + special.owens_t(beta, tangent - slope / beta)
-    return np.asarray(2 * both + ((alpha < 0) != (beta < 0)))
+    return np.asarray(2 * both + np.where((alpha < 0) != (beta < 0), 1, 0))
 
 
 def _by_quadrature(D: Floats, M: Floats, tangent: Floats) -> Floats:

@@ -109,13 +109,16 @@ def _free_by_ulimit(own: Any) -> Iterator[int]:
 
 def _free_in_cgroups(own: int) -> Iterator[int]:
     """In the process's control group and in those above it, which other processes share."""
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+    if not _OWN_CGROUPS.exists():
+        return
+    for line in _OWN_CGROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers not in _CGROUP_FILES:
             continue
         files = _CGROUP_FILES[controllers]
         group = Path(path.lstrip("/"))
-        for folder in (_CGROUPS / controllers / each for each in (group, *group.parents)):
+        for each in (group, *group.parents):
+            folder = _CGROUPS / controllers / each
             with contextlib.suppress(OSError, ValueError):  # no file, or "max"
                 yield int((folder / files.limit).read_text()) - max(_used_in(folder, files), own)
 

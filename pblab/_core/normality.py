@@ -9,13 +9,17 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pblab._core.outcome import NonNormal
+from pblab._core.spec import RunSpec
 from pblab._core.validation import Floats
 
 _ALLOWED_ERROR = 0.05  # relative, in E_g. N^−½ takes its place where that is larger
+_FEWEST_INPUTS = 20  # with fewer, every teacher's field takes so few values that E_g is rough
 _MOST_CONCENTRATION = 0.1  # as of ten equal weights, which change the mean size of a field by 2.5%
 _BEYOND_RANDOM = 12  # over N. A random vector has 3/N, and this less than once in 10⁵
-_ROUNDED_ACROSS = 1e-5  # of the student's length, below which its part across the teacher may be rounding alone
+ROUNDED_ACROSS = 1e-5  # of the student's length, below which its part across the teacher may be rounding alone
 
 _MULTIPLES = np.arange(1, 513) * math.pi / 8  # of 1/weight, so integers up to 64 are found
 _LARGEST_FEW = 64  # weights, which rule out most frequencies cheaply
@@ -26,15 +30,34 @@ _KERNEL = 3.3  # a ripple of frequency k in the teacher's field enters E_g with 
 def concentration(vectors: Any, teachers: Any) -> Any:
     """Σw⁴/(Σw²)² of each student or of its part across the teacher, whichever is larger. For arrays or tensors."""
     length = (vectors * vectors).sum(-1)[..., None] ** 0.5
-    unit = vectors / (length + 1e-300)
+    unit = vectors / (length + 1e-30)
     across = unit - (unit * teachers).sum(-1)[..., None] * teachers
     own = (unit**4).sum(-1)
-    of_across = (across**4).sum(-1) / ((across**2).sum(-1) + _ROUNDED_ACROSS**2) ** 2
+    of_across = (across**4).sum(-1) / ((across**2).sum(-1) + ROUNDED_ACROSS**2) ** 2
     return own + (of_across - own).clip(min=0)
 
 
-def concentration_limit(N: int) -> float:
-    return max(_MOST_CONCENTRATION, _BEYOND_RANDOM / N)
+def student_too_concentrated(N: int, t: Floats, concentrations: Floats) -> NonNormal | None:
+    """From `concentration` as [runs, times]."""
+    return _first("student", t, concentrations > max(_MOST_CONCENTRATION, _BEYOND_RANDOM / N))
+
+
+def teacher_too_coarse(spec: RunSpec, critical_angles: Floats, t: Floats, theta: Floats) -> NonNormal | None:
+    """From θ as [runs, times]. A drift adds a normal part to the teacher, which smooths its field as θ does."""
+    nearness = np.minimum(theta, np.pi - theta) ** 2 + 2 * spec.drift * t
+    too_near = nearness < critical_angles[:, None] ** 2
+    if spec.teacher is None:
+        too_near &= t > 0  # a start may be set on a drawn teacher for the sake of its geometry alone
+    return _first("teacher", t, too_near)
+
+
+def earliest(*findings: NonNormal | None) -> NonNormal | None:
+    return min(filter(None, findings), key=lambda found: found["t"], default=None)
+
+
+def _first(vector: str, t: Floats, found: NDArray[np.bool_]) -> NonNormal | None:
+    times = t[found.any(0)]
+    return NonNormal(vector=vector, t=float(times[0])) if times.size else None
 
 
 def critical_angle(teacher: Floats, sigma: float) -> float:
@@ -44,6 +67,8 @@ def critical_angle(teacher: Floats, sigma: float) -> float:
     could rise above the normal law's: round the multiples of π over the largest weight, and over the median one.
     """
     N = teacher.size
+    if N < _FEWEST_INPUTS:
+        return 0.0
     weights = np.sort(np.abs(teacher[teacher != 0]))[::-1]
     allowed = max(_ALLOWED_ERROR, N**-0.5)
     k = np.concatenate([_MULTIPLES / weights[0], _MULTIPLES / weights[weights.size // 2]])

@@ -95,7 +95,8 @@ def start_in_frame(problem: Problem, start: Start, lambda2: float) -> tuple[floa
     """(R, d, p) such that the student starts at RB + dD + pC. Refuses a start that no vector has."""
     b, c = bias_direction(problem, lambda2)
     rest = math.sqrt(max(start.Q - start.R**2, 0.0))
-    centre, reach = lambda2 * start.R, bias_length(problem) * c * rest
+    centre = lambda2 * start.R
+    reach = bias_length(problem) * c * rest
     if abs(start.S - centre) > reach + _ROUNDING * bias_length(problem) * math.sqrt(start.Q):
         teacher = f"lambda2 = {lambda2:.6g}" + (" (a random teacher's)" if problem.lambda2 is None else "")
         raise ValueError(

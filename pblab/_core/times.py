@@ -19,11 +19,13 @@ def example_counts(times: ArrayLike, N: int) -> Floats:
     except (TypeError, ValueError):
         raise ValueError(f"times is {times!r:.60}, but must be a number or a flat sequence of numbers.") from None
     t = given.astype(np.float64)
-    if (bad := t[~((t >= 0) & (t <= 1e100))]).size:
+    bad = t[~((t >= 0) & (t <= 1e100))]
+    if bad.size:
         raise ValueError(f"A time is {bad[0]}, but t = examples / N must be from 0 to 1e100.")
     if t.ndim == 0:
         return _grid(float(t), N)
-    if (drops := np.flatnonzero(np.diff(t) < 0)).size:
+    drops = np.flatnonzero(np.diff(t) < 0)
+    if drops.size:
         raise ValueError(f"times must rise, but {t[drops[0] + 1]:g} follows {t[drops[0]]:g}. Sort them.")
     return np.rint(t * N)
 
@@ -42,6 +44,14 @@ def thinned(t: Floats, most: int) -> NDArray[np.bool_]:
         for places in (np.linspace(t[0], t[-1], most // 2), np.geomspace(t[t > 0][0], t[-1], most // 2)):
             chosen[np.minimum(np.searchsorted(t, places), t.size - 1)] = True
     return chosen
+
+
+def last_and_earlier(t: Floats, per_decade: int, count: int) -> list[int]:
+    """The places of the last time, and of the times at or just after some round ones before it, for a table."""
+    top = np.ceil(per_decade * np.log10(max(t[-1], 1e-30)))
+    round_times = 10.0 ** ((top - np.arange(1, count + 1)) / per_decade)
+    places = np.searchsorted(t, round_times * (1 - 1e-3))  # a time is rounded to a whole example
+    return sorted({*places[places < t.size].tolist(), t.size - 1})
 
 
 def in_spans(t: Floats, spans: list[list[float]]) -> NDArray[np.bool_]:

@@ -4,7 +4,7 @@ import difflib
 import math
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_case[nearest[0]]!r}?" if nearest else ""
 
 
+def shortened(words: Sequence[str], most: int) -> str:
+    """A list for a message."""
+    return ", ".join([*words[:most], "…"] if len(words) > most else words)
+
+
 def one_of(name: str, value: Any, allowed: Iterable[str]) -> str:
     words = list(allowed)
     if not isinstance(value, str) or value not in words:
@@ -83,7 +88,9 @@ def require_memory(needed: float, purpose: str, remedy: str, available: float | 
 
 def warn(message: str) -> None:
     """A RuntimeWarning that points at the caller's own line."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pblab._", "pblab.theory", "contextlib")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)

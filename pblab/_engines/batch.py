@@ -12,15 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pblab._core.data import Data
 from pblab._core.host import stop_request
 from pblab._core.validation import Floats, Integers
 from pblab._rule.setup import LearningSetup
-from pblab._sources.draws import tie_of
-from pblab._sources.stream import Purpose, Stream
-from pblab._sources.weights import directions, teacher_overlaps, teachers_and_students
+from pblab._sources.stream import Stream
 
 Weights = NDArray[np.floating[Any]]
+_WEIGHTS_AT_ONCE = 2**15  # so that their many temporaries stay in the cache
 
 
 def limits_of_Q(dtype: torch.dtype) -> tuple[float, float]:
@@ -52,7 +50,7 @@ class Batch:
 
     @property
     def stream(self) -> Stream:
-        return Stream.of(self.setup.problem, self.seed)
+        return self.setup.source.stream(self.seed)
 
     @property
     def real(self) -> type[np.floating[Any]]:
@@ -60,29 +58,20 @@ class Batch:
 
     @property
     def tie(self) -> float:
-        return tie_of(self.setup.problem, self.setup.rule.dtype, self.setup.teacher is not None)
+        return self.setup.source.tie(self.setup.rule.dtype)
 
     @property
     def examples_key(self) -> Hashable:
         """The same for batches that see the same examples."""
-        problem, teacher = self.setup.problem, self.setup.teacher
-        source = (problem.digest, problem.order) if isinstance(problem, Data) else problem
-        return (
-            source,
-            self.seed,
-            self.runs,
-            self.setup.rule.dtype,
-            teacher if teacher is None else hash(teacher.tobytes()),
-        )
+        return (self.setup.source.key, self.seed, self.runs, self.setup.rule.dtype)
 
     def part(self, rows: slice) -> Self:
-        given: dict[str, Any] = {name: getattr(self.setup, name) for name in ("student", "teacher")}
-        own = {name: value[rows] for name, value in given.items() if value is not None and len(value) > 1}
-        return replace(self, runs=self.runs[rows], setup=replace(self.setup, **own))
+        return replace(self, runs=self.runs[rows], setup=self.setup.part(rows))
 
     def each(self, work: Callable[[slice], None], shares: Iterable[slice]) -> None:
         """Does the work for each share of the runs, on the threads."""
-        stop, parts = stop_request.get(), list(shares)
+        stop = stop_request.get()
+        parts = list(shares)
 
         def unless_stopped(share: slice) -> None:
             if stop and stop.overdue:
@@ -90,7 +79,8 @@ class Batch:
             work(share)
 
         if not self.threads or len(parts) == 1:
-            list(map(unless_stopped, parts))
+            for share in parts:
+                unless_stopped(share)
             return
         futures = [_pool(self.threads, os.getpid()).submit(unless_stopped, share) for share in parts]
         try:
@@ -100,37 +90,26 @@ class Batch:
             wait([future for future in futures if not future.cancel()])  # a kernel must not outlive its arrays
 
     def lambda2(self) -> Floats:
-        problem, teacher = self.setup.problem, self.setup.teacher
-        if isinstance(problem, Data):
-            return np.full(len(self.runs), np.nan)
-        if teacher is not None:
-            return np.full(len(self.runs), problem.bias * teacher.sum(1))
-        return teacher_overlaps(problem, self.seed, self.indices)
+        return self.setup.source.lambda2(self.seed, self.indices)
 
-    def zeros(self, count: int, multiple: int = 1) -> Weights:
-        """Vectors for each run, as [count, runs, N], on cache lines and with each row filled up to a multiple."""
-        return aligned((count, len(self.runs), -(-self.setup.problem.N // multiple) * multiple), self.real)
-
-    def weights(self, multiple: int = 1) -> tuple[Weights, Weights]:
-        """Teachers and first students. Data have their mean input in the teacher's place."""
-        setup, N, indices = self.setup, self.setup.problem.N, self.indices
-        teachers, students = self.zeros(2, multiple)
+    def weights(self, multiple: int = 1) -> tuple[Weights | None, Weights]:
+        """The teachers, if any, and the first students. They lie on cache lines, filled up with zeros to a multiple."""
+        N = self.setup.N
+        indices = self.indices
+        shape = (indices.size, math.ceil(N / multiple) * multiple)
+        teachers = aligned(shape, self.real) if self.setup.source.has_teacher else None
+        students = aligned(shape, self.real)
 
         def make(rows: slice) -> None:
-            part = self.part(rows).setup
-            if isinstance(part.problem, Data):
-                students[rows, :N] = part.start.Q**0.5 * directions(Purpose.START, self.seed, indices[rows], N)
-            else:
-                drawn = teachers_and_students(part.problem, part.start, self.seed, indices[rows], part.teacher)
-                teachers[rows, :N], students[rows, :N] = drawn
-            if part.student is not None:
-                students[rows, :N] = part.student
+            part = self.setup.part(rows)
+            own_teachers, drawn = part.source.first_weights(part.start, self.seed, indices[rows])
+            students[rows, :N] = drawn if part.student is None else part.student
+            if teachers is not None:
+                teachers[rows, :N] = own_teachers
 
-        if isinstance(setup.problem, Data):
-            teachers[:, :N] = setup.problem.mean
         if not self.blank:
-            size = max(1, 2**15 // N)
-            self.each(make, (slice(row, row + size) for row in range(0, len(indices), size)))
+            size = max(1, _WEIGHTS_AT_ONCE // N)
+            self.each(make, (slice(row, row + size) for row in range(0, indices.size, size)))
         return teachers, students
 
 

@@ -1,65 +1,84 @@
-"""From an engine's name to an engine that is ready to run."""
+"""From an engine's name and a run's needs to an engine that is ready to run."""
+
+from dataclasses import dataclass
 
 import torch
 
+from pblab._core.support import Needs, Unsupported, nearest_to
 from pblab._core.validation import one_of, warn
-from pblab._engines.base import Engine, Unavailable, needs_dense_inputs, program_of
+from pblab._engines.base import Engine
 from pblab._engines.batch import Batch
 from pblab._engines.cpu.dense import Dense
 from pblab._engines.cpu.fused import Fused
 from pblab._engines.cpu.reduced import Reduced
+from pblab._engines.cuda.gpu import FusedOnGPU
 from pblab._engines.torch_engine import TorchEngine
-from pblab._rule.setup import LearningSetup
 
-ENGINES = ("auto", "torch", "fused", "reduced")
-
-
-def engine_for(name: str, setup: LearningSetup, device: torch.device) -> str:
-    """Settles what can be settled without compiling."""
-    if one_of("engine", name, ENGINES) == "torch":
-        return name
-    try:
-        program_of(setup.rule)
-        if name == "reduced":
-            Reduced.check(setup)
-        if device.type != "cpu" and name == "reduced":
-            raise Unavailable(f"it runs on the CPU, not on {device}")
-        if device.type != "cpu" and (
-            needs_dense_inputs(setup) or setup.is_finite or setup.rule.memory or setup.weight_decay
-        ):
-            raise Unavailable("on a GPU it takes only fresh inputs ±1, without memory, drift or weight decay")
-    except Unavailable as reason:
-        return _fall_back(name, reason)
-    return name
+AUTO = "auto"
+ENGINES: tuple[type[Engine], ...] = (FusedOnGPU, Fused, Dense, TorchEngine, Reduced)  # of one name, the quickest first
+NAMES = (AUTO, TorchEngine.name, Fused.name, Reduced.name)
 
 
-def build_engine(name: str, batch: Batch, quietly: bool = False) -> Engine:
-    """`quietly` leaves the warning of a fallback to the caller."""
-    try:
-        if name == "reduced":
-            return Reduced(batch)
-        if name != "torch" and batch.device.type != "cpu":
-            return _fused_on_gpu(batch)
-        if name != "torch":
-            return Dense(batch) if needs_dense_inputs(batch.setup) else Fused(batch)
-    except Unavailable as reason:
-        if not (quietly and name == "auto"):
-            _fall_back(name, reason)
-    return TorchEngine(batch)
+@dataclass(frozen=True)
+class EngineChoice:
+    """What can be settled without compiling.
+
+    Attributes:
+        name: The one that was asked for, unless that has had to fall back already.
+        kind: The engine to try.
+    """
+
+    name: str
+    kind: type[Engine]
+
+    @classmethod
+    def of(cls, name: str, needs: Needs, device: torch.device) -> "EngineChoice":
+        wanted = Fused.name if one_of("engine", name, NAMES) == AUTO else name
+        if device.type != "cpu":
+            needs = needs | {"cuda" if device.type == "cuda" else "another device": f"the device {device}"}
+        kind = nearest_to([engine for engine in ENGINES if engine.name == wanted], needs)
+        try:
+            kind.support.require(needs)
+        except Unsupported as reason:
+            if name != AUTO:
+                raise _unavailable(name, reason, torch_would_do=not TorchEngine.support.lacks(needs)) from None
+            fallback = cls.of(TorchEngine.name, needs, device)
+            announce_fallback(reason)
+            return fallback
+        return cls(name, kind)
+
+    @property
+    def may_resume(self) -> set[str]:
+        """The names of the engines whose runs it carries on."""
+        return {engine.name for engine in ENGINES if engine.has_weights} if self.name == AUTO else {self.name}
+
+    def build(self, batch: Batch, quietly: bool = False) -> Engine:
+        """`quietly` leaves the warning of a fallback to the caller."""
+        try:
+            return self.kind.build(batch)
+        except Unsupported as reason:
+            if self.name != AUTO:
+                raise _unavailable(self.name, reason, torch_would_do=True) from None
+            if not quietly:
+                announce_fallback(reason)
+        return TorchEngine.build(batch)
+
+    def note_on(self, ran: str | None) -> str:
+        """For the row of a sweep, whose workers cannot warn."""
+        if ran == TorchEngine.name and self.name == AUTO:
+            return "It fell back to the slow torch engine; engine fused would say why."
+        return ""
 
 
-def _fused_on_gpu(batch: Batch) -> Engine:
-    if batch.device.type != "cuda":
-        raise Unavailable(f"it has no target for the device {batch.device}")
-    try:
-        from pblab._engines.cuda.gpu import proven
-    except ImportError as error:
-        raise Unavailable(f"on CUDA it needs Triton, which cannot be imported ({error})") from None
-    return proven(batch)
+def quiet_name(compiles: bool) -> str:
+    """The quickest engine that runs a rule without a warning."""
+    return AUTO if compiles else TorchEngine.name
 
 
-def _fall_back(name: str, reason: Unavailable) -> str:
-    if name != "auto":
-        raise ValueError(f"The {name} engine is not available: {reason}. Use the engine auto or torch.") from None
+def announce_fallback(reason: Unsupported) -> None:
     warn(f"Falling back to the torch engine, which is tens to hundreds of times slower: {reason}.")
-    return "torch"
+
+
+def _unavailable(name: str, reason: Unsupported, torch_would_do: bool) -> ValueError:
+    advice = " Use the engine auto or torch." if torch_would_do else ""
+    return ValueError(f"The {name} engine is not available: {reason}.{advice}")

@@ -47,13 +47,16 @@ def keyword_inputs(rule: Rule, positional: tuple[str, ...]) -> tuple[str, ...]:
     signature = signature_of(forward_of(rule))
     if signature is None:
         return ()
-    names, kinds = list(signature.parameters), {name: given.kind for name, given in signature.parameters.items()}
-    leading, rest = names[: len(positional)], names[len(positional) :]
+    names = list(signature.parameters)
+    kinds = {name: given.kind for name, given in signature.parameters.items()}
+    leading = names[: len(positional)]
+    rest = names[len(positional) :]
     keywords = [name for name in KEYWORD_INPUTS if name in rest and positional == POSITIONAL_INPUTS]
     remedy = f"It must take ({wanted}), in this order, and any parameter needs a default."
     if positional == POSITIONAL_INPUTS:
         remedy += f" It may add the keyword-only inputs {', '.join(KEYWORD_INPUTS)}."
-    for name in (name for name in keywords if kinds[name] != inspect.Parameter.KEYWORD_ONLY):
+    if misplaced := [name for name in keywords if kinds[name] != inspect.Parameter.KEYWORD_ONLY]:
+        name = misplaced[0]
         advice = f"For the input {name}, put * before it. A parameter needs another name."
         raise breach(rule, "forward", f"takes {name}", advice)
     if isinstance(rule, Remedy) and inspect.Parameter.VAR_KEYWORD in kinds.values():
@@ -89,7 +92,8 @@ class CheckedMethod:
     """
 
     def __init__(self, rule: CallableRule, method: str) -> None:
-        self._rule, self._method = rule, method
+        self._rule = rule
+        self._method = method
         self._layer = (definers(rule.rule, method) or layers(rule.rule))[-1]
         self.title = title_of(self._layer, method)
         self.obstacle: str | None = None
@@ -106,13 +110,16 @@ class CheckedMethod:
             ) from error
 
     def _check(self) -> None:
-        rule, method = self._rule, self._method
-        usual, state = probes_for(rule, method), _state(rule.rule)
+        rule = self._rule
+        method = self._method
+        usual = probes_for(rule, method)
+        state = _state(rule.rule)
         self.program = self._capture(usual)
         values = outputs(rule, method, usual)
         if changed := [name for name, value in _state(rule.rule).items() if state.get(name) != value]:
             raise self._error(f"changes its attribute {changed[0]}", "Declare it with register_memory.")
-        for again in (outputs(rule, method, usual) for _ in range(2)):
+        for _ in range(2):
+            again = outputs(rule, method, usual)
             if not all(np.array_equal(values[name], again[name], equal_nan=True) for name in values):
                 raise self._error(
                     "gives two results for the same inputs", "Remove random numbers and counters from it."
@@ -120,10 +127,12 @@ class CheckedMethod:
         self._check_elementwise(usual, values)
         self._check_finite()
         if method.endswith("weights") and self.program and self.program != self._capture(probes_for(rule, method, 11)):
-            self.program, self.obstacle = None, "a tensor's shape, where example.N would do"
+            self.program = None
+            self.obstacle = "a tensor's shape, where example.N would do"
 
     def _capture(self, usual: Arrays) -> Program | None:
-        rule, method = self._rule, self._method
+        rule = self._rule
+        method = self._method
         inputs = rule.tensors(usual, method)
         capture: Capture | None = Capture(self.title, inputs, over_weights=method.endswith("weights"))
         try:
@@ -131,7 +140,9 @@ class CheckedMethod:
             result, assigned = rule.invoke(method, inputs, capture)
             self._suspect = capture.suspect
         except Opaque as obstacle:
-            capture, self.obstacle, inputs = None, str(obstacle), rule.tensors(usual, method)
+            capture = None
+            self.obstacle = str(obstacle)
+            inputs = rule.tensors(usual, method)
             result, assigned = rule.invoke(method, inputs, OneDtype(rule.dtype))
         self.assigns = set(assigned)
         self._check_results(result, assigned, inputs)
@@ -141,7 +152,8 @@ class CheckedMethod:
         if not capture:
             return None
         program = capture.program(inputs["F"] if method == "update_memory" else result, assigned)
-        self.obstacle, self.keeps_dtype = capture.obstacle, not (capture.obstacle or capture.intervened)
+        self.obstacle = capture.obstacle
+        self.keeps_dtype = not (capture.obstacle or capture.intervened)
         return program
 
     def _check_results(self, result: Any, assigned: dict[str, Any], inputs: dict[str, torch.Tensor]) -> None:
@@ -169,7 +181,8 @@ class CheckedMethod:
         order = np.arange(len(usual["J"]))
         parts: list[Any] = [order[::-1], order[5:40:3], *order[:12, None]]
         parts.append(np.s_[:, [3, 0, 6, 1, 5, 4, 2]] if usual["J"].ndim == 2 else order.reshape(8, -1).T)
-        tolerance, suspect = torch.finfo(self._rule.dtype).eps ** 0.6, self._suspect or self.obstacle
+        tolerance = torch.finfo(self._rule.dtype).eps ** 0.6
+        suspect = self._suspect or self.obstacle
 
         def select(array: Floats, part: Any) -> Floats:
             return array if isinstance(part, tuple) and array.shape[1] == 1 else array[part]
@@ -189,7 +202,8 @@ class CheckedMethod:
         first = probes_for(self._rule, self._method, vary=False)
         shown = self._rule.inputs if self._method == "forward" else ("J", "u", "T", "F", "seen")
         for values in outputs(self._rule, self._method, first).values():
-            for at in map(tuple, np.argwhere(~np.isfinite(values))):
+            if not np.isfinite(values).all():
+                at = tuple(np.argwhere(~np.isfinite(values))[0])
                 place = ", ".join(f"{name} = {first[name][at[0]].item():.4g}" for name in shown)
                 raise self._error(f"gives {values[at]} at {place}", "It must be finite: guard it with clamp or where.")
 

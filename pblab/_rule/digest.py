@@ -25,7 +25,8 @@ def digest(value: Any, ignoring: Iterable[Any] = ()) -> str:
             return repr(float(item))
         if item is None or isinstance(item, str | bytes | int | float | complex):
             return repr(item)
-        if isinstance(item, torch.Tensor | np.ndarray | np.generic) and (array := as_array(item)).dtype.kind in "biuf":
+        array = as_array(item) if isinstance(item, torch.Tensor | np.ndarray | np.generic) else None
+        if array is not None and array.dtype.kind in "biuf":
             numbers = array.astype(np.float64)
             return (
                 f"{array.shape}{hashlib.sha256(numbers.tobytes()).hexdigest()}" if array.ndim else text(numbers.item())

@@ -119,7 +119,8 @@ class _Copier(pickle.Pickler):
     """Pickle walks the objects. Whatever is shared or was copied directly passes by its place in a list."""
 
     def __init__(self, with_code: bool) -> None:
-        self._file, self._with_code = io.BytesIO(), with_code
+        self._file = io.BytesIO()
+        self._with_code = with_code
         super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
         self._direct: dict[int, tuple[Any, Any]] = {}  # by id, each original with what stands for it
         self._modules: list[tuple[types.ModuleType, types.ModuleType, set[str]]] = []
@@ -133,13 +134,15 @@ class _Copier(pickle.Pickler):
             (old, new, done) for old, new, done in self._modules if self._names & vars(old).keys() - done
         ]:
             for old, new, done in missing:
-                done |= (names := self._names & vars(old).keys() - done)
+                names = self._names & vars(old).keys() - done
+                done |= names
                 self.dump((_Same(new), {name: vars(old)[name] for name in sorted(names)}))
                 batches += 1
         reader = _Reader(io.BytesIO(self._file.getvalue()))
         reader.direct = self._direct
         result: Value = reader.load()
-        for module, attributes in (reader.load() for _ in range(batches)):
+        for _ in range(batches):
+            module, attributes = reader.load()
             vars(module).update(attributes)
         return result
 

@@ -16,8 +16,8 @@ from pblab._compiler.calling import describe_exception
 from pblab._core.validation import suggestion
 from pblab._rule.frozen import copied
 from pblab._rule.parameters import MissingParameter, build, choices, declared_by, settable, with_parameters
+from pblab._rule.plugin_files import Plugin, from_file, only_rule, plugin_files
 from pblab._rule.rule import FunctionRule, Remedy, Rule, RuleError, layers
-from pblab._rule.sources import Plugin, from_file, only_rule, plugin_files
 from pblab._rule.trained import TRAINED, load_trained
 
 # A plugin that has one of these names is refused as a clash. It wins over any name that was shipped later.
@@ -85,7 +85,8 @@ def load_rule(name_or_path: str | os.PathLike[str], /, **parameters: Any) -> Rul
         name_or_path: What to load, with any remedies.
         parameters: Values for the parameters of the rule and of its remedies.
     """
-    rule, known = None, functools.cache(origins)
+    rule = None
+    known = functools.cache(origins)
     parts = _split(os.fspath(name_or_path), known)
     for part in parts:
         plugin = _find(part, known, wraps=rule is not None)
@@ -108,12 +109,16 @@ def _is_file(path: Path) -> bool:
 def _split(text: str, known: Callable[[], list[Origin]]) -> list[str]:
     """A name or a path may have a "+" of its own, so the longest one that exists comes first."""
     words = text.split("+")
-    for count in range(len(words), 0, -1) if len(words) > 1 else ():
-        head = "+".join(words[:count])
-        file = (_file_and_member(head) or [Path(head).expanduser() / TRAINED])[0]
-        if _is_file(file) or matching(head.strip(), known()) or count == 1:
-            return [head.strip(), *(_split("+".join(words[count:]), known) if words[count:] else ())]
-    return [text.strip()] if not _file_and_member(text) else [text]
+    if len(words) == 1:
+        return [text] if _file_and_member(text) else [text.strip()]
+
+    def exists(head: str) -> bool:
+        file, _ = _file_and_member(head) or (Path(head).expanduser() / TRAINED, None)
+        return _is_file(file) or bool(matching(head.strip(), known()))
+
+    count = next((count for count in range(len(words), 1, -1) if exists("+".join(words[:count]))), 1)
+    head = "+".join(words[:count]).strip()
+    return [head] if count == len(words) else [head, *_split("+".join(words[count:]), known)]
 
 
 def _find(text: str, known: Callable[[], list[Origin]], wraps: bool) -> Plugin:
@@ -123,7 +128,8 @@ def _find(text: str, known: Callable[[], list[Origin]], wraps: bool) -> Plugin:
     if len(matches) > 1:
         places = " or ".join(origin.place for origin in matches)
         raise RuleError(f"The name {text!r} clashes: {len(matches)} plugins offer it. Ask for {places}, or rename one.")
-    if _is_file((folder := Path(text).expanduser()) / TRAINED):
+    folder = Path(text).expanduser()
+    if _is_file(folder / TRAINED):
         if matches:
             raise RuleError(f"{text!r} is both a rule and a trained folder. Ask for {matches[0].place} or ./{text}.")
         return Plugin(load_trained(folder, load_rule), folder.resolve().name, None, str(folder.absolute()))
@@ -149,7 +155,8 @@ def is_remedy(plugin: Plugin) -> bool:
 
 
 def instance_of(plugin: Plugin, parameters: Mapping[str, Any], wrapped: Rule | None = None) -> Rule:
-    found, name = plugin.definition, plugin.name or getattr(plugin.definition, "__name__", plugin.place)
+    found = plugin.definition
+    name = plugin.name or getattr(plugin.definition, "__name__", plugin.place)
     if wrapped is not None and not is_remedy(plugin):
         raise RuleError(f"{name} follows a +, but is no remedy. A remedy is a subclass of pblab.Remedy.")
     if isinstance(found, Rule):
@@ -159,7 +166,9 @@ def instance_of(plugin: Plugin, parameters: Mapping[str, Any], wrapped: Rule | N
     else:
         rule = build(found, parameters, name, *([] if wrapped is None else [wrapped]))
     made = rule._provenance
-    made.name, made.text, made.place = plugin.name, plugin.text or made.text, made.place or plugin.place
+    made.name = plugin.name
+    made.text = plugin.text or made.text
+    made.place = made.place or plugin.place
     return rule
 
 
@@ -185,11 +194,12 @@ def variants(rules: Sequence[RuleLike], values: Mapping[str, Sequence[Any]]) -> 
         except MissingParameter as missing:
             given = {name: values[name][0] for name in missing.declared if name in values}
             first = load_rule(rule, **given) if isinstance(rule, str | os.PathLike) else build(rule, given, str(rule))
-        known |= (own := settable(first))
+        own = settable(first)
+        known |= own
         # A name that is ambiguous in this rule must be refused, not passed over.
         names = [name for name in values if name in own or any(key.endswith(f".{name}") for key in own)]
         combinations = itertools.product(*(values[name] for name in names))
         found.append([with_parameters(first, dict(zip(names, choice, strict=True))) for choice in combinations])
-    for name in values.keys() - known.keys():
-        raise RuleError(f"None of these rules has the parameter {name!r}. {choices(name, known)}")
+    if unknown := [name for name in values if name not in known]:
+        raise RuleError(f"None of these rules has the parameter {unknown[0]!r}. {choices(unknown[0], known)}")
     return found

@@ -23,7 +23,8 @@ class _FromSource(SourceFileLoader):
 
 class _Finder:
     def __init__(self, folder: Path, names: set[str]) -> None:
-        self._folder, self._names = folder, names
+        self._folder = folder
+        self._names = names
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] not in self._names:
@@ -37,8 +38,10 @@ class _Finder:
 def _is_taken(name: str, folder: Path) -> bool:
     """By a library, or by the caller's own import of this very file, whose changes to it then count."""
     module = sys.modules.get(name)
-    if name in sys.stdlib_module_names or name == "__main__" or module is None:
-        return name in sys.stdlib_module_names or name == "__main__"
+    if name in sys.stdlib_module_names or name == "__main__":
+        return True
+    if module is None:
+        return False
     places = getattr(module, "__path__", None) or [getattr(module, "__file__", None) or ""]
     return is_library(module) or any(Path(place).resolve().parent == folder for place in places)
 
@@ -55,7 +58,8 @@ def neighbours_importable(folder: Path) -> Iterator[None]:
             own = [name for name in own if not is_library(sys.modules.get(name.partition(".")[0], sys))]
             return {name: sys.modules.pop(name) for name in own}
 
-        hidden, finder = withdraw(), _Finder(folder, names)
+        hidden = withdraw()
+        finder = _Finder(folder, names)
         sys.path_importer_cache.pop(str(folder), None)  # its listing may be older than a new file
         sys.meta_path.insert(0, finder)
         sys.path.append(str(folder))

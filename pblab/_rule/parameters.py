@@ -48,7 +48,9 @@ class MissingParameter(RuleError):
 def declared_by(factory: Callable[..., Any]) -> dict[str, Any]:
     """The parameters that a Rule class or a function takes, with their defaults. A remedy's rule is not one."""
     if inspect.isclass(factory):
-        arguments = list(inspect.signature(factory.__init__).parameters.values())[1 + issubclass(factory, Remedy) :]
+        _, *arguments = inspect.signature(factory.__init__).parameters.values()
+        if issubclass(factory, Remedy):
+            arguments = arguments[1:]
     else:
         signature = signature_of(factory)
         arguments = list(signature.parameters.values())[len(POSITIONAL_INPUTS) :] if signature else []
@@ -66,7 +68,8 @@ def build(factory: Callable[..., Any], parameters: Mapping[str, Any], name: str,
         return with_parameters(FunctionRule(factory, **known), {k: v for k, v in parameters.items() if k not in known})
     if issubclass(factory, Remedy) and not wrapped:
         raise RuleError(f"{name} is a remedy, and needs a rule to wrap. Write it after one, as in perceptron+{name}.")
-    for key in (key for key, default in declared.items() if default is inspect.Parameter.empty and key not in known):
+    if missing := [key for key, default in declared.items() if default is inspect.Parameter.empty and key not in known]:
+        key = missing[0]
         error = MissingParameter(f"{name} needs its parameter {key}. Give it a default, or --set {key}=VALUE.")
         error.declared = tuple(declared)
         raise error
@@ -101,8 +104,8 @@ def with_parameters(rule: Rule, changes: Mapping[str, Any]) -> Rule:
     parts = layers(copied(rule))
     present = [_settable(layer) for layer in parts]
     keys = qualified(rule, present)
-    for key in (key for key in changes if key not in keys):
-        raise RuleError(f"{name_of(rule)} has no parameter {key!r}. {choices(key, keys)}")
+    if unknown := [key for key in changes if key not in keys]:
+        raise RuleError(f"{name_of(rule)} has no parameter {unknown[0]!r}. {choices(unknown[0], keys)}")
     for place, layer in enumerate(parts):
         if place:
             layer.rule = parts[place - 1]
@@ -153,8 +156,9 @@ def _explained(name: str, make: Callable[[], Any]) -> Any:
 def _given(layer: Rule) -> dict[str, Any]:
     if isinstance(layer, FunctionRule):
         return {**declared_by(forward_of(layer)), **layer.values}
-    declared, made = declared_by(type(layer)), layer._provenance
-    positional = dict(zip(declared, made.args[isinstance(layer, Remedy) :], strict=False))
+    declared = declared_by(type(layer))
+    made = layer._provenance
+    positional = dict(zip(declared, made.args[1:] if isinstance(layer, Remedy) else made.args, strict=False))
     keywords = {key: value for key, value in made.kwargs.items() if key in declared or not isinstance(layer, Remedy)}
     return {**declared, **positional, **keywords}
 
@@ -162,8 +166,10 @@ def _given(layer: Rule) -> dict[str, Any]:
 def _scalars(layer: Rule) -> dict[str, torch.nn.Parameter]:
     owner = layer.function if isinstance(layer, FunctionRule) else layer
     found = owner.named_parameters() if isinstance(owner, torch.nn.Module) else ()
-    wrapped = "rule." if isinstance(layer, Remedy) else "\0"
-    return {name: value for name, value in found if value.numel() == 1 and not name.startswith(wrapped)}
+    scalars = {name: value for name, value in found if value.numel() == 1}
+    if isinstance(layer, Remedy):  # the wrapped rule's are its own
+        return {name: value for name, value in scalars.items() if not name.startswith("rule.")}
+    return scalars
 
 
 def _settable(layer: Rule) -> dict[str, Any]:
@@ -236,12 +242,18 @@ def _changed(layer: Rule, changes: Mapping[str, Any], present: Mapping[str, Any]
 
 
 def _with_arguments(layer: Rule, changes: dict[str, Any], present: Mapping[str, Any]) -> Rule:
-    first, given = _rebuilt(layer, {}), _given(layer)
-    for name, made in ((name, _members(first).get(name)) for name in list(changes)):
+    first = _rebuilt(layer, {})
+    given = _given(layer)
+    for name in list(changes):
+        made = _members(first).get(name)
         # Once an attribute that `__init__` derived has been changed, the parameter's value is that attribute's.
         if digest(present[name]) != digest(given[name]) and not _is_near(made, given[name]):
-            value, old = changes.pop(name), getattr(layer, name)
-            old.data.fill_(value) if isinstance(old, torch.Tensor) else setattr(layer, name, value)
+            value = changes.pop(name)
+            old = getattr(layer, name)
+            if isinstance(old, torch.Tensor):
+                old.data.fill_(value)
+            else:
+                setattr(layer, name, value)
     result = _rebuilt(layer, changes)
     if lost := _carry_over(layer, first, result, set(changes), (layer, first, result)):
         raise RuleError(
@@ -259,7 +271,8 @@ def _is_near(made: Any, given: Any) -> bool:
 
 def _carry_over(live: torch.nn.Module, first: Any, result: Any, set_anew: set[str], owners: tuple[Any, ...]) -> str:
     """Gives the result what the live module has gained since it was built. Returns the name of what it cannot."""
-    was, new = _members(first), _members(result)
+    was = _members(first)
+    new = _members(result)
     for name, value in _members(live).items():
         trio = (value, was.get(name, _ABSENT), new.get(name, _ABSENT))
         now, before, after = (digest(item, owners) for item in trio)
@@ -267,7 +280,8 @@ def _carry_over(live: torch.nn.Module, first: Any, result: Any, set_anew: set[st
             continue
         if before == after:
             store = next((kind for kind in ("_parameters", "_buffers", "_modules") if name in vars(live)[kind]), None)
-            (vars(result)[store] if store else vars(result))[name] = value
+            holder = vars(result)[store] if store else vars(result)
+            holder[name] = value
         elif not all(isinstance(item, torch.nn.Module) for item in trio):
             return name
         elif lost := _carry_over(*trio, set(), owners):

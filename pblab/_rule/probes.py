@@ -18,7 +18,8 @@ def _evenly(count: int) -> list[Floats]:
 def usual_inputs(count: int = 96) -> dict[str, Floats]:
     """Values that any run meets, so that every rule must be finite on them."""
     length, field, label, time, angle, first, second = _evenly(count)
-    J, theta = 0.3 + 2.7 * length, 0.4 + angle
+    J = 0.3 + 2.7 * length
+    theta = 0.4 + angle
     values = {"J": J, "u": J * (5 * field - 2.5), "T": np.where(label < 0.5, -1.0, 1.0), "t": 0.01 + 30 * time**2}
     return {**values, "omega": np.cos(theta), "theta": theta, "lambda1": 2 * first - 1, "lambda2": 2 * second - 1}
 
@@ -26,7 +27,8 @@ def usual_inputs(count: int = 96) -> dict[str, Floats]:
 def wide_inputs(count: int = 192) -> dict[str, Floats]:
     """Values over many decades, with the ties u = 0 and J = 0."""
     length, field, label, time, angle, first, second = _evenly(count)
-    J, theta = 10 ** (4 * length - 2), np.pi * angle**3
+    J = 10 ** (4 * length - 2)
+    theta = np.pi * angle**3
     J[::48] = 0
     u = J * (6 * field - 3) ** 3
     u[::7] = 0
@@ -35,7 +37,8 @@ def wide_inputs(count: int = 192) -> dict[str, Floats]:
 
 
 def all_inputs() -> dict[str, Floats]:
-    usual, wide = usual_inputs(), wide_inputs()
+    usual = usual_inputs()
+    wide = wide_inputs()
     return {name: np.concatenate([usual[name], wide[name]]) for name in usual}
 
 
@@ -45,11 +48,13 @@ def with_memory(
     """Adds the rest of an example, and values of the memory round its first ones, or those themselves."""
     count = inputs["J"].size
     columns = (np.arange(1, count + 1) * math.sqrt(k + 0.3) % 1 for k in itertools.count(19))
-    F, eta = np.where(np.arange(count) % 4, next(columns), 0), 0.5 + next(columns)
+    F = np.where(np.arange(count) % 4, next(columns), 0)
+    eta = 0.5 + next(columns)
     example = {"F": F, "eta": eta, "step": eta / N * inputs["T"] * F, "N": np.full(count, float(N))}
-    example["seen"] = np.arange(count) * float(vary)
+    example["seen"] = np.arange(count, dtype=np.float64) if vary else np.zeros(count)
     for entry, x in zip(memory, columns, strict=False):
-        example[entry.symbol] = entry.initial + vary * (entry.initial * (x - 0.5) if entry.initial else x)
+        offset = entry.initial * (x - 0.5) if entry.initial else x
+        example[entry.symbol] = entry.initial + offset if vary else np.full(count, entry.initial)
     return inputs | example
 
 
@@ -57,5 +62,6 @@ def with_weights(memory: Sequence[Memory], N: int = 7, vary: bool = True) -> dic
     """For `update_weights`: numbers as [runs, 1] and vectors as [runs, N]."""
     values = {name: column[:, None] for name, column in with_memory(usual_inputs(24), memory, N, vary).items()}
     student, xi, scatter, *_ = (column.reshape(24, N) for column in _evenly(24 * N))
-    vectors = {m.symbol: values[m.symbol] * (1 + vary * (scatter - 0.5)) for m in memory if m.per_weight}
+    factors = 1 + (scatter - 0.5) if vary else np.ones_like(scatter)
+    vectors = {m.symbol: values[m.symbol] * factors for m in memory if m.per_weight}
     return values | vectors | {"student": 2 * student - 1, "xi": 3 * xi - 1}

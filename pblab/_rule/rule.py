@@ -24,6 +24,7 @@ from pblab._rule.frozen import written_class
 
 POSITIONAL_INPUTS = ("J", "u", "T")
 GEOMETRY_INPUTS = ("omega", "theta", "lambda1")  # these cost a pass over the weights
+TEACHERS_INPUTS = ("omega", "theta", "lambda2")
 KEYWORD_INPUTS = ("t", *GEOMETRY_INPUTS, "lambda2")
 INPUTS = POSITIONAL_INPUTS + KEYWORD_INPUTS
 
@@ -119,7 +120,8 @@ class Rule(torch.nn.Module):
         if not isinstance(name, str) or not name.isidentifier() or hasattr(self, name):
             raise RuleError(f"The memory {name!r} needs a name that is an identifier, and that no attribute has yet.")
         self._memory[name] = torch.tensor(real(f"The first value of {name}", value), dtype=torch.float64, device="cpu")
-        self._per_weight.update([name] if per_weight else [])
+        if per_weight:
+            self._per_weight.add(name)
 
     def update_weights(self, student: Tensor, example: Example) -> Tensor:
         """The student after this example. It may assign any memory.

@@ -19,7 +19,9 @@ class PowerDecay:
     """The schedule η/(1 + t/t₀)^p."""
 
     def __init__(self, eta: float, t0: float, power: float) -> None:
-        self.eta, self.t0, self.power = positive("eta", eta), positive("The schedule's t0", t0), real("power", power)
+        self.eta = positive("eta", eta)
+        self.t0 = positive("The schedule's t0", t0)
+        self.power = real("power", power)
 
     def __call__(self, t: torch.Tensor) -> torch.Tensor:
         return self.eta / torch.pow(1 + t / self.t0, self.power)

@@ -31,7 +31,8 @@ class Memory(NamedTuple):
 
 
 def memory_of(rule: Rule) -> tuple[Memory, ...]:
-    paths, found = {id(module): path for path, module in rule.named_modules()}, []
+    paths = {id(module): path for path, module in rule.named_modules()}
+    found = []
     for layer in layers(rule):
         wrapped = set(layer.rule.modules()) if isinstance(layer, Remedy) else set()
         owners = [
@@ -55,13 +56,21 @@ class CallableRule:
     """
 
     def __init__(self, rule: Rule, dtype: torch.dtype, positional: tuple[str, ...], keywords: tuple[str, ...]) -> None:
-        self.rule, self.dtype, self._positional, self._keywords = rule, dtype, positional, keywords
-        self.inputs, self.memory = positional + keywords, memory_of(rule)
+        self.rule = rule
+        self.dtype = dtype
+        self._positional = positional
+        self._keywords = keywords
+        self.inputs = positional + keywords
+        self.memory = memory_of(rule)
         self.numbers = tuple(memory for memory in self.memory if not memory.per_weight)
         self.vectors = tuple(memory for memory in self.memory if memory.per_weight)
         optional = ("update_weights", "update_memory", "measured_weights")
         self.methods = tuple(method for method in optional if definers(rule, method))
         self._keeps_dtype: dict[str, torch.dtype] = {}  # the methods that need no mode, each under this default dtype
+
+    @property
+    def handles_weights(self) -> bool:
+        return any(method.endswith("weights") for method in self.methods)
 
     def __call__(self, values: Values) -> Tensor:
         """F, with the inputs' shape, dtype and device."""
@@ -102,7 +111,8 @@ class CallableRule:
         symbols = {(id(self.rule.get_submodule(m.path)), m.name): m.symbol for m in self._offered(method)}
         with np.errstate(all="ignore"), mode:
             given = {place: values[symbol].clone() for place, symbol in symbols.items()}  # it may write `+=`
-            token = running_memory.set(running := dict(given))
+            running = dict(given)
+            token = running_memory.set(running)
             try:
                 result = self._call(method, values)
             finally:

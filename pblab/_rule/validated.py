@@ -12,6 +12,7 @@ import torch
 
 from pblab._compiler.calling import RuleError, describe_exception
 from pblab._compiler.program import Program
+from pblab._core.support import Needs
 from pblab._core.validation import Arrays, Floats, as_array
 from pblab._rule import probes
 from pblab._rule.contract import CheckedMethod, breach, keyword_inputs, outputs, probes_for
@@ -35,8 +36,8 @@ class ValidatedRule(CallableRule):
         self, rule: Rule, dtype: torch.dtype = torch.float64, positional: tuple[str, ...] = POSITIONAL_INPUTS
     ) -> None:
         super().__init__(rule, dtype, positional, keyword_inputs(rule, positional))
-        for inner in (layer for layer in definers(rule, "measured_weights") if layer is not rule):
-            raise breach(inner, "measured_weights", "is inside a remedy", "What defines it must be outermost.")
+        if inner := [layer for layer in definers(rule, "measured_weights") if layer is not rule]:
+            raise breach(inner[0], "measured_weights", "is inside a remedy", "What defines it must be outermost.")
         self.description: dict[str, Any] = {
             "rule": name_of(rule),
             "parameters": {name: _plain(value) for name, value in parameters_of(rule).items()},
@@ -60,10 +61,10 @@ class ValidatedRule(CallableRule):
         self.rule = private.to("cpu", self.dtype).requires_grad_(False)
         checked = {method: CheckedMethod(self, method) for method in ("forward", *self.methods)}
         assigned = set[str]().union(*(method.assigns for method in checked.values()))
-        for idle in (memory for memory in self.memory if memory.symbol not in assigned):
+        if idle := [memory for memory in self.memory if memory.symbol not in assigned]:
             raise RuleError(
-                f"{name_of(private)} never assigns its memory {idle.key}. Do that in update_memory or update_weights; "
-                "a rule that defines one of these must call that of any rule inside it."
+                f"{name_of(private)} never assigns its memory {idle[0].key}. Do that in update_memory or "
+                "update_weights; a rule that defines one of these must call that of any rule inside it."
             )
         self.title = checked["forward"].title
         stuck = next((method for method in checked.values() if not method.program), None)
@@ -73,8 +74,24 @@ class ValidatedRule(CallableRule):
         self._values = self._on_probes()
 
     @property
+    def name(self) -> str:
+        return str(self.description["rule"])
+
+    @property
     def program(self) -> Program | None:
         return self.programs.get("forward")
+
+    def needs(self) -> Needs:
+        """What it asks of an engine or a solver."""
+        needs = {name: f"a rule that reads {name}" for name in self._keywords}
+        needs |= {method: f"a rule that defines {method}" for method in self.methods}
+        if self.numbers:
+            needs["memory"] = "a rule with a memory"
+        if self.vectors:
+            needs["memory per weight"] = "a memory for each weight"
+        if self.obstacle:
+            needs["uncompiled"] = f"this rule: {self.obstacle}, which cannot be compiled"
+        return needs
 
     def _on_probes(self) -> Floats:
         others = (values for name in self.methods for values in outputs(self, name, probes_for(self, name)).values())

@@ -7,7 +7,6 @@ vector e beside both: b ← b cos + e sin, with cos = exp(−δ/N). Without bias
 import math
 from typing import Any, NamedTuple, Self
 
-from pblab._core.data import Data
 from pblab._core.problem import Problem, bias_length
 
 _TINY = 1e-30  # a teacher along â has no b, and stays
@@ -20,12 +19,14 @@ class Drift(NamedTuple):
     per_lambda2: float  # β/λ₂
 
     @classmethod
-    def of(cls, problem: Problem | Data) -> Self:
-        if isinstance(problem, Data):
-            return cls(1.0, 0.0, 0.0, 0.0)
-        rate, entry = problem.drift / problem.N, math.copysign(problem.N**-0.5, problem.bias)
-        bias = (entry, 1 / bias_length(problem)) if problem.bias else (0.0, 0.0)
-        return cls(math.exp(-rate), math.sqrt(-math.expm1(-2 * rate)), *bias)
+    def of(cls, problem: Problem) -> Self:
+        rate = problem.drift / problem.N
+        entry = math.copysign(problem.N**-0.5, problem.bias) if problem.bias else 0.0
+        per_lambda2 = 1 / bias_length(problem) if problem.bias else 0.0
+        return cls(math.exp(-rate), math.sqrt(-math.expm1(-2 * rate)), entry, per_lambda2)
+
+
+NO_DRIFT = Drift(cosine=1.0, sine=0.0, entry=0.0, per_lambda2=0.0)
 
 
 def drift_step(drift: Drift, lambda2: Any, B: Any, BB: Any, g: Any, gg: Any, gB: Any) -> tuple[Any, Any, Any]:
@@ -33,8 +34,11 @@ def drift_step(drift: Drift, lambda2: Any, B: Any, BB: Any, g: Any, gg: Any, gB:
 
     The length and λ₂ are restored at each step, so rounding does not build up.
     """
-    beta, B_along, g_along = lambda2 * drift.per_lambda2, B * drift.entry, g * drift.entry
-    c, rest = abs(1 - beta * beta) ** 0.5, (abs(BB - B_along * B_along) + _TINY) ** 0.5
+    beta = lambda2 * drift.per_lambda2
+    B_along = B * drift.entry
+    g_along = g * drift.entry
+    c = abs(1 - beta * beta) ** 0.5
+    rest = (abs(BB - B_along * B_along) + _TINY) ** 0.5
     g_on_b = (gB - g_along * B_along) / rest
     y = c * drift.sine / (abs(gg - g_along * g_along - g_on_b * g_on_b) + _TINY) ** 0.5
     x = (c * drift.cosine - y * g_on_b) / rest

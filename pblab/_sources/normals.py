@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from pblab._core.validation import Integers
 from pblab._sources.stream import words
 
-f32, i32 = np.float32, np.int32
+f32 = np.float32
+i32 = np.int32
 _ROOT_OF_HALF = 0x3F3504F3  # as the bits of a float32
 
 

@@ -19,13 +19,14 @@ import math
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
-from pblab._core.data import ORDERS, Data
-from pblab._core.problem import Problem
+from pblab._core.data import ORDERS
 
 WORD = 0xFFFFFFFF
 DIGITS = 33  # of (1 + a)/2, which meets any bias to 2⁻³²
 BLOCK_BITS = 128
-MAX_SEED, MAX_RUNS, MAX_EXAMPLES = 2**64 - 1, 2**32, 2**48
+MAX_SEED = 2**64 - 1
+MAX_RUNS = 2**32
+MAX_EXAMPLES = 2**48
 
 
 class Purpose(IntEnum):
@@ -83,13 +84,9 @@ class Stream(NamedTuple):
     order: int
 
     @classmethod
-    def of(cls, problem: Problem | Data, seed: int) -> Self:
-        threshold = min(max(round((1 + problem.bias) * 2 ** (DIGITS - 1)), 1), 2**DIGITS - 1)
+    def of(cls, seed: int, *, bias: float = 0.0, noise: float = 0.0, size: int = 0, order: int = RANDOM) -> Self:
+        threshold = min(max(round((1 + bias) * 2 ** (DIGITS - 1)), 1), 2**DIGITS - 1)
         zeros = (threshold & -threshold).bit_length() - 1
-        if isinstance(problem, Data):
-            noise, size, order = 0.0, problem.labels.size, ORDERS.index(problem.order)
-        else:
-            noise, size, order = problem.noise, problem.training_set or 0, RANDOM
         return cls(
             inputs_key=key_for(seed, Purpose.INPUTS),
             noise_key=key_for(seed, Purpose.NOISE),
@@ -115,13 +112,20 @@ def permuted(side: int, keys: Any, place: Any) -> Any:
 
     Its rounds use Wellons's integer hash lowbias32, since Philox there would cost as much as learning from the row.
     """
-    (k0, k1, k2, k3), left, right = keys, place // side, place % side
+    k0, k1, k2, k3 = keys
+    left, right = place // side, place % side
     for _ in range(_FEISTEL_ROUNDS):
         x = (right + k0) & WORD
         x = (x ^ x >> 16) * 0x7FEB352D & WORD
         moved = left + (((x ^ x >> 15) * 0x846CA68B & WORD) * side >> 32)
-        left, right, k0, k1, k2, k3 = right, moved - side * (moved >= side), k1, k2, k3, k0 + 0x9E3779B9
+        left, right = right, moved - only_where(moved >= side, side)
+        k0, k1, k2, k3 = k1, k2, k3, k0 + 0x9E3779B9
     return left * side + right
+
+
+def only_where(condition: Any, value: Any) -> Any:
+    """The value or 0, by operators alone."""
+    return condition * value
 
 
 def any_of(flags: Any) -> bool:
@@ -141,5 +145,5 @@ def example_at(stream: Stream, run: Any, step: Any) -> Any:
     keys = words(stream.order_key, run, step // stream.size, 0, 0)
     place = permuted(stream.side, keys, step % stream.size)
     while any_of(place >= stream.size):  # following its cycle back into the set keeps it a permutation
-        place = place + (place >= stream.size) * (permuted(stream.side, keys, place) - place)
+        place = place + only_where(place >= stream.size, permuted(stream.side, keys, place) - place)
     return place

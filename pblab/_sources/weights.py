@@ -1,12 +1,14 @@
 """Each run's teacher and first student. Sums are NumPy's own, since BLAS may round by thread count and alignment."""
 
+import hashlib
 import math
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
-from pblab._core.validation import Floats, Integers
+from pblab._core.validation import Floats, Integers, as_array
 from pblab._sources.stream import Purpose, key_for, words
 
 _PARALLEL = 1e-9  # a teacher this near the bias direction has only rounding beside it
@@ -45,17 +47,48 @@ def teachers_and_students(
     problem: Problem, start: Start, seed: int, runs: Integers, given: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """`given` teachers have length 1."""
-    N, along = problem.N, np.full(problem.N, math.copysign(problem.N**-0.5, problem.bias or 1))
+    N = problem.N
+    along = np.full(problem.N, math.copysign(problem.N**-0.5, problem.bias or 1))
     across = directions(Purpose.TEACHER, seed, runs, N, along)
     if given is None:
         overlaps = teacher_overlaps(problem, seed, runs)
         b = np.clip(overlaps / bias_length(problem), -1, 1) if problem.bias else _cosines(N, seed, runs)
-        b, c = b[:, None], np.sqrt((1 - b) * (1 + b))[:, None]
+        b = b[:, None]
+        c = np.sqrt((1 - b) * (1 + b))
         teachers = b * along + c * across
     else:
-        teachers, overlaps, b = given, problem.bias * given.sum(1), (given * along).sum(1, keepdims=True)
+        teachers = given
+        overlaps = problem.bias * given.sum(1)
+        b = (given * along).sum(1, keepdims=True)
         c = np.sqrt(((given - b * along) ** 2).sum(1, keepdims=True))
         across = np.where(c > _PARALLEL, (given - b * along) / np.maximum(c, _PARALLEL), across)
     R, d, p = np.array([start_in_frame(problem, start, value) for value in overlaps.tolist()]).T[..., None]
     free = directions(Purpose.START, seed, runs, N, *((along, across) if problem.bias else (teachers,)))
     return teachers, R * teachers + d * (c * along - b * across) + p * free
+
+
+def given_vectors(name: str, given: Any, N: int) -> Floats:
+    """A user's one vector, or one for each run, as rows."""
+    try:
+        rows = as_array(given).astype(np.float64, casting="same_kind", order="C")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} is {given!r:.60}, but must be a vector of real numbers.") from None
+    if rows.ndim not in (1, 2) or rows.shape[-1] != N or not rows.size:
+        raise ValueError(f"{name} has the shape {rows.shape}, but must be ({N},) or (runs, {N}).")
+    if not np.isfinite(rows).all():
+        raise ValueError(f"{name} has the entry {rows[~np.isfinite(rows)][0]}, but must be finite.")
+    return rows.reshape(-1, N)
+
+
+def unit_teachers(given: Any, problem: Problem) -> Floats:
+    rows = given_vectors("teacher", given, problem.N)
+    if problem.lambda2 is not None:
+        raise ValueError("Both teacher and lambda2 are given, but a teacher has its own B·A. Leave lambda2 out.")
+    largest = np.abs(rows).max(1, keepdims=True)
+    if not largest.all():
+        raise ValueError("teacher has length 0, and so no direction. Give a vector with some entry that is not 0.")
+    return np.asarray(rows / largest / np.sqrt(((rows / largest) ** 2).sum(1, keepdims=True)))
+
+
+def digest_of(rows: Floats | None) -> str | None:
+    return None if rows is None else hashlib.sha256(rows.tobytes()).hexdigest()[:16]

@@ -25,7 +25,8 @@ _BYTES_PER_CHARACTER = 12  # at the peak, for cells of one digit and a separator
 
 
 def read_dataset(path: str | os.PathLike[str], label: str | int | None, drop: Any) -> tuple[Any, Any]:
-    file, columns = Path(path).expanduser(), [drop] if isinstance(drop, str | int) else list(drop)
+    file = Path(path).expanduser()
+    columns = [drop] if isinstance(drop, str | int) else list(drop)
     if not file.is_file() and (name := os.fspath(path).lower()) in BUNDLED:
         _refuse_columns(name, label, columns)
         bundled = getattr(optional("sklearn.datasets", f"The data set {name}"), f"load_{name}")()
@@ -68,7 +69,8 @@ def _opened(file: Path) -> BinaryIO:
 
 def _text(file: Path) -> str:
     with io.TextIOWrapper(_opened(file), encoding="utf-8-sig") as stream:
-        pieces, most = list[str](), free_memory()
+        pieces = list[str]()
+        most = free_memory()
         try:
             while piece := stream.read(2**24):
                 pieces.append(piece)

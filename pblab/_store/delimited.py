@@ -16,7 +16,8 @@ _SEPARATORS = "\t;|, "  # a comma comes late, since it may be a decimal one
 _SAMPLE = 200  # lines that decide the separator and the width
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|true|false", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand times more with one meaning than with the other
-_INDICES, _ROW_NUMBERS = (["0", "1", "2"], ["1", "2", "3"]), "(row numbers)"
+_INDICES = (["0", "1", "2"], ["1", "2", "3"])
+_ROW_NUMBERS = "(row numbers)"
 
 Row = tuple[int, list[str]]  # its line's number, and its cells
 
@@ -106,7 +107,9 @@ def read_delimited(text: str, name: str, label: str | int | None, drop: list[Any
         raise ValueError(f"{name} has no column left for the inputs.")
     if names[kept[0]] == _ROW_NUMBERS:
         raise ValueError(f"{name}: column 0 has no name and numbers the rows. Leave it out with drop=0 or --drop 0.")
-    inputs, labels, marks = np.empty((len(lines), len(kept))), list[str](), dict[str, str]()
+    inputs = np.empty((len(lines), len(kept)))
+    labels = list[str]()
+    marks = dict[str, str]()
     for line, cells in (row for row in _rows(lines, separator, name) if row[0] >= first):
         if _filled(cells) > places.stop or "".join(cells[: places.start]).strip():
             raise ValueError(f"{name}, line {line}, has {_filled(cells)} cells, but the table has {places.stop}.")

@@ -11,12 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._core.curves import QUANTITIES, Curves, as_fields, at_columns
-from pblab._core.settings import OPTIONAL
+from pblab._core.normality import critical_angle, teacher_too_coarse
+from pblab._core.outcome import NonNormal
+from pblab._core.problem import sigma
+from pblab._core.spec import RunSpec
 from pblab._core.validation import Arrays, warn
 from pblab._store.tables import columns_of
 
 FORMAT = 2
-CURVES, THEORY = "curves.npz", "theory.npz"
+CURVES = "curves.npz"
+THEORY = "theory.npz"
 PARTIAL = ".pblab-partial"
 
 
@@ -66,14 +70,16 @@ def write_npz(curves: Curves, path: Path, extra: Mapping[str, NDArray[Any]] | No
 
 def _write_csv(curves: Curves, path: Path) -> None:
     columns = columns_of(curves)
-    rows, formats = np.stack(list(columns.values()), axis=-1), ["%d"] + ["%s"] * (len(columns) - 1)
+    rows = np.stack(list(columns.values()), axis=-1)
+    formats = ["%d"] + ["%s"] * (len(columns) - 1)
     with atomically(path) as file:
         np.savetxt(file, rows, formats, ",", header=",".join(columns), comments="", encoding="utf-8")
 
 
 def _as_arrays(curves: Curves) -> Arrays:
     arrays = {name: getattr(curves, name) for name in ("t", "lambda2", *QUANTITIES, "E_t", "student", "teacher")}
-    arrays |= {} if curves.measured is curves.student else {"measured": curves.measured}
+    if curves.measured is not curves.student:
+        arrays["measured"] = curves.measured
     arrays |= {f"memory/{name}": rows for name, rows in curves.memory.items()}
     arrays |= {f"rule/{name}": array for name, array in curves.state_dict.items()}
     arrays |= {f"{name}_std": spread for name, spread in (curves._spread or {}).items()}
@@ -85,19 +91,33 @@ def _from_arrays(arrays: Arrays) -> Curves:
     def after(prefix: str) -> Arrays:
         return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-    meta = OPTIONAL | {"memory": {}} | json.loads(arrays["meta"].item())
-    names = [*QUANTITIES, "E_t", *(f"memory/{key}" for key in meta["memory"])]
+    stored = json.loads(arrays["meta"].item())
+    spec = RunSpec.from_meta(stored)
+    meta = spec.to_meta() | stored
+    if spec.method is None and "non_normal" not in stored:
+        meta["non_normal"] = _non_normal_teacher(spec, arrays)
+    names = [*QUANTITIES, "E_t", *(f"memory/{key}" for key in spec.memory)]
+    theory = after("theory_")
     weights: dict[str, Any] = {name: arrays.get(name) for name in ("student", "teacher", "measured")}
     return Curves(
         t=arrays["t"],
         lambda2=arrays["lambda2"],
         meta=meta,
         state_dict=after("rule/"),
-        theory=_from_arrays(theory) if (theory := after("theory_")) else None,
+        theory=_from_arrays(theory) if theory else None,
         _spread={name: arrays[f"{name}_std"] for name in names if f"{name}_std" in arrays} or None,
         **as_fields({name: arrays[name] for name in names if name in arrays}),
         **weights,
     )
+
+
+def _non_normal_teacher(spec: RunSpec, arrays: Arrays) -> NonNormal | None:
+    """For a record of version 0.2, which did not look."""
+    if spec.teacher is None or spec.inputs != "binary" or "teacher" not in arrays:
+        return None
+    teachers, rows = np.unique(np.nan_to_num(arrays["teacher"], nan=1).astype(np.float64), axis=0, return_inverse=True)
+    angles = np.array([critical_angle(teacher, sigma(spec.problem())) for teacher in teachers])
+    return teacher_too_coarse(spec, angles[rows], arrays["t"], arrays["theta"])
 
 
 def require_format(found: int, path: Path) -> None:

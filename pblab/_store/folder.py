@@ -4,18 +4,25 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import filelock
 
-from pblab._store.differences import differences
+from pblab._core.spec import RunSpec
 from pblab._store.files import CURVES, FORMAT, PARTIAL, THEORY, atomically, require_format
 
-SETTINGS, FIGURE = "pblab.json", "figure.png"
-SWEEP = "sweep.json"
+SETTINGS = "pblab.json"
+FIGURE = "figure.png"
 _FILES = (CURVES, THEORY, FIGURE)
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, AssertionError)
+
+
+class StoredSettings(NamedTuple):
+    spec: RunSpec
+    finished: bool
+    format: int
 
 
 class RunFolder:
@@ -49,37 +56,49 @@ class RunFolder:
         finally:
             lock.release()
 
-    def check_resumable(
-        self, settings: dict[str, Any], overwrite: bool, *, any_weights: bool = False
-    ) -> dict[str, Any] | None:
-        """Refuses a folder that holds anything else. Returns the stored settings if the run is to carry on.
+    def settings(self) -> StoredSettings:
+        try:
+            stored = json.loads((self.path / SETTINGS).read_bytes())
+            version = int(stored["format"])
+            spec = RunSpec.from_meta(stored) if version <= FORMAT else RunSpec()
+        except _DAMAGE as error:
+            raise self._damaged() from error
+        require_format(version, self.path)
+        return StoredSettings(spec, bool(stored.get("finished")), version)
 
-        With `any_weights`, a run of the torch engine may go on with the fused one, and the reverse.
+    def holds(self, spec: RunSpec, overwrite: bool, engines: Collection[str] = ()) -> bool:
+        """Whether it holds this run, which is to carry on. It refuses a folder that holds anything else.
+
+        A run of one of the `engines` may go on with another.
         """
         if not (self.path / SETTINGS).exists():
             if clashes := [name for name in _FILES if (self.path / name).exists()]:
                 raise ValueError(f"{self.path} is not a pblab run, but has a {clashes[0]}. Choose another out.")
-            return None
+            return False
         if overwrite:
-            return None
+            return False
+        stored, _, version = self.settings()
+        new = RunSpec.from_meta(json.loads(json.dumps(spec.to_meta())))  # as it would come back
+        if stored.engine in engines:
+            new = new.but(engine=stored.engine)
+        if version == 1 and new.identity and stored.parameters == new.identity["rule"]["given"]:
+            new = new.but(parameters=stored.parameters)  # it has the values that were given, not those that ran
         try:
-            stored: dict[str, Any] = json.loads((self.path / SETTINGS).read_bytes())
-            version = int(stored["format"])
-            if any_weights and stored.get("engine") in ("torch", "fused"):
-                settings = {**settings, "engine": stored["engine"]}
-            found = list(differences(stored, json.loads(json.dumps(settings)))) if version <= FORMAT else []
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise ValueError(f"{self.path / SETTINGS} is damaged. Restore it, or run again with overwrite.") from error
-        require_format(version, self.path)
+            found = list(new.differences(stored))
+        except _DAMAGE as error:
+            raise self._damaged() from error
         if found:
             raise ValueError(
                 f"{self.path} holds another run: {'; '.join(found)}. Choose another out, or replace it with overwrite."
             )
-        return stored
+        return True
 
-    def write_settings(self, settings: dict[str, Any]) -> None:
+    def write_settings(self, spec: RunSpec, finished: bool) -> None:
         with atomically(self.path / SETTINGS) as file:
-            file.write(json.dumps({"format": FORMAT, **settings}, indent=1).encode())
+            file.write(json.dumps({"format": FORMAT, "finished": finished, **spec.to_meta()}, indent=1).encode())
+
+    def _damaged(self) -> ValueError:
+        return ValueError(f"{self.path / SETTINGS} is damaged. Restore it, or run again with overwrite.")
 
     def clear(self) -> None:
         """Removes what pblab wrote, but for the settings and the events, which new ones replace."""

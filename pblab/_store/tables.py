@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import QUANTITIES, Curves, series
+from pblab._core.curves import QUANTITIES, Curves, series, spec_of
 from pblab._core.validation import Arrays
 
 
 def columns_of(curves: Curves) -> Arrays:
-    runs = range(*curves.meta["run_range"]) if "run_range" in curves.meta else range(len(curves.Q))
+    runs = spec_of(curves).runs or range(len(curves.Q))
     columns = {"run": np.array(runs)[:, None], "t": curves.t, "lambda2": curves.lambda2[:, None]}
     columns |= {name: getattr(curves, name) for name in QUANTITIES}
     columns |= {f"{name}_std": spread for name, spread in (curves._spread or {}).items()}

@@ -17,8 +17,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary as summaries
 
-from pblab._core.curves import NEED_A_TEACHER, Curves, at_columns, series
-from pblab._core.settings import COLUMNS, unusual
+from pblab._core.curves import NEED_A_TEACHER, Curves, at_columns, is_theory, series, spec_of
+from pblab._core.spec import RunSpec
 from pblab._core.times import thinned
 from pblab._core.validation import Floats
 from pblab._store.files import writing
@@ -27,6 +27,8 @@ from pblab._views.text import fenced
 _EVENTS = "events.out.tfevents.*.pblab"
 _BANDS = ("E_g", "J", "omega", "lambda1")
 _BEFORE_ALL_STEPS = -(2**53)
+_LAST_STEP = 2**63 - 1
+_STEPS_A_DECADE = 1000
 MAX_POINTS = 2000
 
 
@@ -34,7 +36,8 @@ class Board:
     """One TensorBoard run, for the given times. It replaces any earlier one in its folder."""
 
     def __init__(self, folder: Path, t: Floats) -> None:
-        self._shown, self._logged = np.flatnonzero(thinned(t, MAX_POINTS)), 0
+        self._shown = np.flatnonzero(thinned(t, MAX_POINTS))
+        self._logged = 0
         self._last_log_step = -math.inf
         self._path = folder / _EVENTS.replace("*", f"{time.time():.6f}")
         with writing(self._path):
@@ -54,24 +57,31 @@ class Board:
     def log(self, curves: Curves) -> None:
         """Adds the times that the curves have reached since the last call."""
         columns = self._shown[(self._shown >= self._logged) & (self._shown < curves.t.size)]
-        self._logged, new = curves.t.size, at_columns(curves, columns)
-        if not columns.size:
-            self.flush()
-            return
-        hidden = NEED_A_TEACHER if new.meta["data"] else ("theta",)
-        means = {name: new.mean(name) for name in series(new) if name not in hidden}
-        for name in (name for name in _BANDS if name in means and (len(new.Q) > 1 or new._spread)):
-            means[f"band/{name}_low"], means[f"band/{name}_high"] = means[name] + np.outer([-1, 1], new.std(name))
-        for k, t in enumerate(new.t):
-            if (step := round(t * new.meta["N"])) >= 2**63 or (new._spread and np.isnan(means["E_g"][k])):
+        self._logged = curves.t.size
+        if columns.size:
+            self._log_all(at_columns(curves, columns))
+        self.flush()
+
+    def _log_all(self, curves: Curves) -> None:
+        N = spec_of(curves).N
+        means = _tagged_means(curves)
+        has_runs = len(curves.Q) > 1 and not is_theory(curves)
+        for k, t in enumerate(curves.t):
+            step = round(t * N)
+            E_g = means["E_g"][k]
+            if step > _LAST_STEP or (is_theory(curves) and np.isnan(E_g)):
                 break
             self.scalars(step, {tag: values[k] for tag, values in means.items()})
-            if t > 0 and means["E_g"][k] > 0 and (log_step := round(1000 * math.log10(t))) > self._last_log_step:
-                self.scalars(log_step, {"loglog/log10_E_g": math.log10(means["E_g"][k])})
-                self._last_log_step = log_step
-            if len(new.Q) > 1 and not new._spread and np.isfinite(means["lambda1"][k]):
-                self._add(step, _histogram("over_runs/lambda1", new.lambda1[:, k]))
-        self.flush()
+            if t > 0 and E_g > 0:
+                self._log_logarithm(t, E_g)
+            if has_runs and np.isfinite(means["lambda1"][k]):
+                self._add(step, _histogram("over_runs/lambda1", curves.lambda1[:, k]))
+
+    def _log_logarithm(self, t: float, E_g: float) -> None:
+        step = round(_STEPS_A_DECADE * math.log10(t))
+        if step > self._last_log_step:
+            self.scalars(step, {"loglog/log10_E_g": math.log10(E_g)})
+            self._last_log_step = step
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         self._add(step, Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]))
@@ -79,26 +89,27 @@ class Board:
     def image(self, step: int, tag: str, picture: NDArray[np.uint8]) -> None:
         self._add(step, summaries.image(tag, picture, dataformats="HWC"))
 
-    def describe(self, meta: dict[str, Any]) -> None:
+    def describe(self, spec: RunSpec) -> None:
         """The rule, the settings, and the layout of the bands."""
-        settings = json.dumps({"parameters": meta["parameters"], **_settings(meta)}, ensure_ascii=False)
-        blocks = (f"{meta['rule']}: {meta['formula']}", meta["source"], settings.replace(', "', ',\n "'))
+        settings = json.dumps({"parameters": spec.parameters, **_settings(spec)}, ensure_ascii=False)
+        blocks = (f"{spec.rule}: {spec.formula}", spec.source, settings.replace(', "', ',\n "'))
         self._add(0, summaries.text("rule", "\n\n".join(fenced(block) for block in blocks if block)))
         bands = {name: ["Margin", [name, f"band/{name}_low", f"band/{name}_high"]] for name in _BANDS}
         self._add(0, summaries.custom_scalars({"Mean and standard deviation over runs": bands}))
 
     def conclude(self, curves: Curves, picture: NDArray[np.uint8] | None) -> None:
         """The figure, and a row of the hparams table."""
-        meta, step = curves.meta, min(round(curves.t[-1] * curves.meta["N"]), 2**63 - 1)
+        spec = spec_of(curves)
+        step = min(round(curves.t[-1] * spec.N), _LAST_STEP)
         if picture is not None:
             self.image(step, "figure", picture)
-        if "seed" in meta:
-            self._add_hparams(meta, step, float(curves.mean("E_g")[-1]))
+        if not is_theory(curves):
+            self._add_hparams(spec, step, float(curves.mean("E_g")[-1]))
         self.flush()
 
-    def _add_hparams(self, meta: dict[str, Any], step: int, E_g: float) -> None:
-        values = {**meta["parameters"], **_settings(meta), "seed": str(meta["seed"])}
-        values["lambda2"] = "random" if meta["lambda2"] is None else meta["lambda2"]
+    def _add_hparams(self, spec: RunSpec, step: int, E_g: float) -> None:
+        values = {**spec.parameters, **_settings(spec), "seed": str(spec.seed)}
+        values["lambda2"] = "random" if spec.lambda2 is None else spec.lambda2
         plain = {name: value if isinstance(value, int | float) else str(value) for name, value in values.items()}
         final = {"final/E_g": E_g}
         # The first of the three would fix the table's columns for every run; TensorBoard infers them without it.
@@ -122,8 +133,19 @@ class Board:
             self._records.write(event.SerializeToString())
 
 
-def _settings(meta: dict[str, Any]) -> dict[str, Any]:
-    return {name: meta[name] for name in ("rule", *COLUMNS) if name in meta} | unusual(meta)
+def _settings(spec: RunSpec) -> dict[str, Any]:
+    return {"rule": spec.rule} | spec.columns() | spec.unusual()
+
+
+def _tagged_means(curves: Curves) -> dict[str, Floats]:
+    hidden = NEED_A_TEACHER if spec_of(curves).on_data else ("theta",)
+    means = {name: curves.mean(name) for name in series(curves) if name not in hidden}
+    if len(curves.Q) > 1 or is_theory(curves):
+        for name in [name for name in _BANDS if name in means]:
+            spread = curves.std(name)
+            means[f"band/{name}_low"] = means[name] - spread
+            means[f"band/{name}_high"] = means[name] + spread
+    return means
 
 
 def _histogram(tag: str, values: Floats) -> Any:

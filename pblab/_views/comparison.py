@@ -11,16 +11,29 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from pblab._core.curves import NEED_A_TEACHER, Curves, at_columns, series, series_name
+from pblab._core.curves import NEED_A_TEACHER, Curves, at_columns, has_curve, is_theory, series, series_name, spec_of
 from pblab._core.times import thinned
-from pblab._views.plots import SYMBOLS, TIME, drawn_series, shown_figure, solved_teachers
+from pblab._core.validation import Floats
+from pblab._views.plots import (
+    MOST_LINE_POINTS,
+    SYMBOLS,
+    TIME,
+    drawn_series,
+    legend_entries,
+    mark_zeros,
+    shown_figure,
+    solved_teachers,
+    theory_in,
+    wants_logarithm,
+)
 from pblab._views.text import setting_text, varied
 
 # Okabe and Ito's, which the colour-blind can tell apart. Their yellow comes last, being faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 _MARKERS = "os^vDP<X>*"
 _MOST_PANELS = 24
-_POWER_LAWS = ("E_g", "E_t", "theta", "Q", "J")
+_MOST_DOTS = 400
+_MOST_INSIDE = 4  # entries of a legend among the curves. A longer one would cover some
 
 Settings = dict[str, Any]
 Cell = tuple[Settings, Curves]
@@ -35,41 +48,63 @@ def side_by_side(
     cells, name = _having(cells, quantity)
     rows = [settings for settings, _ in cells]
     keys = varied(rows) or ["rule"]
-    if len(cells) > len(COLOURS):
-        complete = [key for key in keys if all(row[key] is not None or key == "lambda2" for row in rows)]
-        coloured = [max(complete or keys, key=lambda key: len({str(row[key]) for row in rows}))]
-    else:
-        coloured = keys
+    coloured = keys if len(cells) <= len(COLOURS) else [_most_varied(rows, keys)]
     others = [key for key in keys if key not in coloured]
+    labels = list(dict.fromkeys(_label(row, coloured) for row in rows))
     groups = list(dict.fromkeys(_label(row, others) for row in rows))
     if ax is None:
         figure, panels = _panels(groups if len(groups) <= _MOST_PANELS else [""], new_figure)
     else:
-        figure, panels = ax.figure.figure, [ax]
-    labels = list(dict.fromkeys(_label(row, coloured) for row in rows))
+        figure = ax.figure.figure
+        panels = [ax]
+
     taken = sum(line.get_gid() == "pblab" for line in panels[0].lines)
     palette = _colour_scale(figure, panels, rows, coloured[0]) if len(labels) > len(COLOURS) else None
+    means = np.concatenate([drawn_series(curves, name, _MOST_DOTS)[1] for _, curves in cells])
+    logarithmic = wants_logarithm(name, means) or panels[0].get_yscale() == "log"
+    with_zeros = 0
     for settings, curves in cells:
-        label, group = _label(settings, coloured), groups.index(_label(settings, others))
+        label = _label(settings, coloured)
         place = labels.index(label)
+        group = groups.index(_label(settings, others))
+        axes = panels[group % len(panels)]
         colour = palette[place] if palette else COLOURS[(taken + place) % len(COLOURS)]
         marker = _MARKERS[(group if len(panels) < len(groups) else taken + place) % len(_MARKERS)]
-        _draw(panels[group % len(panels)], curves, name, colour, marker, None if palette else label)
-    means = np.concatenate([drawn_series(curves, name, 200)[1] for _, curves in cells])
+        _draw(axes, curves, name, colour, marker, None if palette else label)
+        t, mean, _ = drawn_series(curves, name, _MOST_DOTS)
+        if logarithmic and mark_zeros(axes, t, mean, row=with_zeros % len(COLOURS), color=colour):
+            with_zeros += 1
     for axes in panels:
-        axes.set_xscale("log" if means.size else "linear")
-        if name in _POWER_LAWS and (shown := means[means > 0]).size and shown.max() > 4 * shown.min():
-            axes.set_yscale("log", nonpositive="mask")
-            if shown.max() < 300 * shown.min():  # 0.02, 0.05, 0.1, where powers of ten alone would be too few
-                axes.yaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), minor_formatter=ticker.NullFormatter())
-                axes.yaxis.set_major_formatter("{x:g}")
-        axes.set(xlabel=TIME, ylabel=SYMBOLS.get(name, _as_text(name.removeprefix("memory/"))))
-        if len(panels) > 1:
-            axes.tick_params(labelbottom=True)
-            axes.set_ylabel(axes.get_ylabel() if axes.get_subplotspec().is_first_col() else "")
-    _legend(figure, panels, cells, groups if 1 < len(groups) <= len(_MARKERS) and len(panels) == 1 else [])
+        _scale_and_label(axes, name, means, among_others=len(panels) > 1)
+
+    entries = legend_entries(panels)
+    if len(panels) == 1 and 1 < len(groups) <= len(_MARKERS):
+        entries |= {_as_text(group): _grey_mark(marker) for marker, group in zip(_MARKERS, groups, strict=False)}
+    if with_zeros:
+        entries["at the lower edge: exactly 0"] = _grey_mark("v")
+    _legend(figure, panels, entries, _key(cells), may_widen=ax is None)
     whole: Figure = figure
     return whole
+
+
+def _most_varied(rows: Sequence[Settings], keys: Sequence[str]) -> str:
+    """Among the settings that every cell has, if there are any."""
+    complete = [key for key in keys if key == "lambda2" or all(row[key] is not None for row in rows)]
+    return max(complete or keys, key=lambda key: len({str(row[key]) for row in rows}))
+
+
+def _scale_and_label(axes: Any, name: str, means: Floats, among_others: bool) -> None:
+    axes.set_xscale("log" if means.size else "linear")
+    if wants_logarithm(name, means):
+        axes.set_yscale("log", nonpositive="mask")
+        if np.nanmax(means) < 300 * means[means > 0].min():  # 0.02, 0.05, 0.1, where powers of ten would be too few
+            axes.yaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), minor_formatter=ticker.NullFormatter())
+            axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_xlabel(TIME)
+    if not among_others or axes.get_subplotspec().is_first_col():
+        axes.set_ylabel(SYMBOLS.get(name, _as_text(name.removeprefix("memory/"))))
+    if among_others:
+        axes.tick_params(labelbottom=True)
 
 
 def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
@@ -77,8 +112,9 @@ def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
     if not cells:
         raise ValueError("There are no curves to draw: no cell has run.")
     having = [cell for cell in cells if any(key in (quantity, f"memory/{quantity}") for key in series(cell[1]))]
-    name = series_name(having[0][1] if having else max((c for _, c in cells), key=lambda c: len(series(c))), quantity)
-    if name in NEED_A_TEACHER and having[0][1].meta.get("data"):
+    _, curves = having[0] if having else max(cells, key=lambda cell: len(series(cell[1])))
+    name = series_name(curves, quantity)
+    if name in NEED_A_TEACHER and spec_of(curves).on_data:
         raise ValueError(f"{name} needs a teacher, and data have none. Draw E_g, E_t, Q, S, J or lambda1.")
     return having, name
 
@@ -89,7 +125,8 @@ def _label(row: Settings, keys: Sequence[str]) -> str:
 
 
 def _as_text(label: str) -> str:
-    return " " * label.startswith("_") + label.replace("$", r"\$")  # a legend leaves out what begins with _
+    text = label.replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text  # which a legend would leave out
 
 
 def _panels(titles: Sequence[str], new_figure: Callable[..., Figure]) -> tuple[Any, list[Any]]:
@@ -110,39 +147,56 @@ def _colour_scale(figure: Any, panels: list[Any], rows: list[Settings], key: str
     values = list({str(row[key]): row[key] for row in rows}.values())
     ranked = sorted(values) if all(isinstance(value, int | float) for value in values) else values
     scale = ScalarMappable(colors.Normalize(-0.5, len(values) - 0.5), colormaps["viridis"].resampled(len(values)))
-    bar, ticks = figure.colorbar(scale, ax=panels, label=_as_text(key)), range(0, len(values), 1 + len(values) // 16)
+    bar = figure.colorbar(scale, ax=panels, label=_as_text(key))
+    ticks = range(0, len(values), 1 + len(values) // 16)
     bar.set_ticks(ticks, labels=[_as_text(setting_text(key, ranked[k])) for k in ticks])
     return [scale.cmap(ranked.index(value)) for value in values]
 
 
 def _draw(axes: Axes, curves: Curves, name: str, colour: Any, marker: str, label: str | None) -> None:
     own: dict[str, Any] = {"color": colour, "gid": "pblab", "label": label and _as_text(label)}
-    if (theory := curves if curves._spread else curves.theory) and name in series(theory):
-        look = own if curves._spread else {"color": colour}
-        axes.plot(*drawn_series(solved_teachers(theory), name, 2000)[:2], linewidth=1.1, **look)
-    if not curves._spread:
-        shown = at_columns(curves, np.flatnonzero(thinned(curves.t, 400) & (curves.t > 0)))
-        (t, mean, _), error = drawn_series(shown, name, 400), shown.sem(name)
+    theory = theory_in(curves)
+    if theory and name in series(theory):
+        t, mean, _ = drawn_series(solved_teachers(theory), name, MOST_LINE_POINTS)
+        axes.plot(t, mean, linewidth=1.1, **own if is_theory(curves) else {"color": colour})
+    if not is_theory(curves):
+        shown = at_columns(curves, np.flatnonzero(thinned(curves.t, _MOST_DOTS) & (curves.t > 0)))
+        t, mean, _ = drawn_series(shown, name, _MOST_DOTS)
+        error = shown.sem(name)
         axes.fill_between(t, mean - error, mean + error, color=colour, alpha=0.25, linewidth=0)
-        spacing = 0.03 if t.size > 30 and np.isfinite(mean).all() else None
+        # matplotlib can space dots evenly only along a line that is whole.
+        is_whole = np.isfinite(mean).all() and (mean != 0).all()
+        spacing = 0.03 if t.size > 30 and is_whole else None
         axes.plot(t, mean, marker, markersize=3.2, markeredgewidth=0, markevery=spacing, **own)
 
 
-def _legend(figure: Any, panels: list[Any], cells: Sequence[Cell], groups: Sequence[str]) -> None:
-    entries: dict[str, Any] = {}
-    for axes in panels:
-        entries |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    for marker, group in zip(_MARKERS, groups, strict=False):
-        entries[_as_text(group)] = Line2D([], [], marker=marker, markersize=3.2, linestyle="", color="0.4")
-    theories = [theory for _, curves in cells if (theory := curves if curves._spread else curves.theory)]
-    key = ["dots: simulation ± s.e."] * any(not curves._spread for _, curves in cells)
-    if any(np.isfinite(theory.E_g[:, 1:]).any() for theory in theories):
-        key.append("lines: approximate theory" if theories[0].meta.get("data") else "lines: theory")
-    if any(solved_teachers(theory) is not theory for theory in theories):
-        key[-1] += ", for the teachers that have one"
-    look = {"title": "; ".join(key), "frameon": False, "fontsize": 8, "title_fontsize": 8, "markerscale": 1.5}
+def _grey_mark(marker: str) -> Line2D:
+    return Line2D([], [], marker=marker, markersize=3.2, linestyle="", color="0.4")
+
+
+def _key(cells: Sequence[Cell]) -> str:
+    """What the dots and the lines are."""
+    parts = []
+    if not all(is_theory(curves) for _, curves in cells):
+        parts.append("dots: simulation ± s.e.")
+    theories = [theory for theory in (theory_in(curves) for _, curves in cells) if theory and has_curve(theory)]
+    if theories:
+        lines = "lines: approximate theory" if spec_of(theories[0]).on_data else "lines: theory"
+        if any(solved_teachers(theory) is not theory for theory in theories):
+            lines += ", for the teachers that have one"
+        parts.append(lines)
+    return "; ".join(parts)
+
+
+def _legend(figure: Any, panels: list[Any], entries: dict[str, Any], key: str, may_widen: bool) -> None:
+    look = {"title": key, "frameon": False, "fontsize": 8, "title_fontsize": 8, "markerscale": 1.5}
     handles = list(entries.values()) or [Line2D([], [], linestyle="")]
-    if len(panels) == 1:
-        panels[0].legend(handles, list(entries) or [""], alignment="left", **look)
+    labels = list(entries) or [""]
+    if len(panels) > 1:
+        figure.legend(handles, labels, loc="outside lower center", ncols=min(len(handles), 6), **look)
+    elif len(handles) > _MOST_INSIDE and may_widen:
+        look["title"] = key.replace("; ", "\n").replace(", for", ",\nfor")
+        legend = figure.legend(handles, labels, loc="outside right upper", alignment="left", **look)
+        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
     else:
-        figure.legend(handles, list(entries) or [""], loc="outside lower center", ncols=min(len(handles), 6), **look)
+        panels[0].legend(handles, labels, alignment="left", **look)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,28 @@ from matplotlib.image import imsave
 from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
 
-from pblab._core.curves import Curves, as_fields, at_columns, series
+from pblab._core.curves import (
+    Curves,
+    as_fields,
+    at_columns,
+    has_curve,
+    is_theory,
+    outcome_of,
+    series,
+    spec_of,
+    validity_of,
+)
 from pblab._core.host import exclusive
-from pblab._core.settings import unusual
 from pblab._core.times import in_spans, thinned
 from pblab._core.validation import Floats
 from pblab._store.files import atomically
 
 SYMBOLS = {"E_g": "$E_g$", "E_t": "$E_t$", "omega": r"$\omega$", "theta": r"$\theta$", "lambda1": r"$\lambda_1$"}
 SYMBOLS |= {name: f"${name}$" for name in "QRSJ"}
+MOST_LINE_POINTS = 2000
+_MOST_DOTS = 160
+_POWER_LAWS = ("E_g", "E_t", "theta", "Q", "J")
+_ZERO_HEIGHT = 0.018  # of the axes
 _DIGESTS = ("student", "teacher", "data")
 TIME = "$t$ = examples / $N$"
 _LOOK: dict[str, Any] = {"figsize": (9, 6.4), "dpi": 110, "layout": "constrained"}
@@ -86,29 +99,60 @@ def write_png(pixels: NDArray[np.uint8], path: Path) -> None:
 
 
 def _draw(figure: Figure, curves: Curves) -> Figure:
-    simulation, theory = (None, curves) if curves._spread else (curves, curves.theory)
-    grid = figure.subplots(2, 2, sharex=True)
-    names = ("E_g", "E_t", "J", "lambda1") if curves.meta.get("data") else ("E_g", "J", "omega", "lambda1")
-    for axes, name in zip(grid.flat, names, strict=True):
-        if theory and np.isfinite(theory.E_g[:, 1:]).any():
+    theory = theory_in(curves)
+    panels = figure.subplots(2, 2, sharex=True)
+    names = ("E_g", "E_t", "J", "lambda1") if spec_of(curves).on_data else ("E_g", "J", "omega", "lambda1")
+    for axes, name in zip(panels.flat, names, strict=True):
+        t, mean, std = drawn_series(curves, name, _MOST_DOTS)
+        if theory and has_curve(theory):
             _draw_theory(axes, theory, name)
-        if simulation:
-            t, mean, std = drawn_series(simulation, name, 160)
+        if not is_theory(curves):
             runs = f"{len(curves.Q)} runs: mean ± s.d." if len(curves.Q) > 1 else "one run"
             style: dict[str, Any] = {"fmt": "o", "markersize": 2.5, "elinewidth": 0.4, "color": "C0"}
             axes.errorbar(t, mean, np.nan_to_num(std), label=f"simulation, {runs}", **style)
-        t, mean, _ = drawn_series(curves, name, 160)
-        if name in ("E_g", "E_t", "J") and (shown := mean[mean > 0]).size and shown.max() > 4 * shown.min():
-            axes.set(yscale="log", ylim=(shown.min() / 1.6, shown.max() * 1.6))
+        if wants_logarithm(name, mean):
+            positive = mean[mean > 0]
+            axes.set(yscale="log", ylim=(positive.min() / 1.6, positive.max() * 1.6))
+            mark_zeros(axes, t, mean, color="C1" if is_theory(curves) else "C0", label="exactly 0")
         axes.set(xscale="log" if mean.size else "linear", ylabel=SYMBOLS[name])
         if t.size and t[-1] > 1e3 * t[0]:  # minor ticks would take half the time of drawing
             axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.25)
-    for axes in grid[1]:
+    for axes in panels[1]:
         axes.set_xlabel(TIME)
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    figure.suptitle(_title(curves.meta, theory), parse_math=False, usetex=False, fontsize=11)
+    entries = legend_entries(panels.flat)
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(_title(curves, theory), parse_math=False, usetex=False, fontsize=11)
     return figure
+
+
+def theory_in(curves: Curves) -> Curves | None:
+    return curves if is_theory(curves) else curves.theory
+
+
+def wants_logarithm(name: str, means: Floats) -> bool:
+    positive = means[means > 0]
+    return name in _POWER_LAWS and positive.size > 0 and bool(positive.max() > 4 * positive.min())
+
+
+def mark_zeros(axes: Axes, t: Floats, mean: Floats, row: int = 0, **look: Any) -> bool:
+    """A logarithmic axis has no place for 0, so those times get marks at its lower edge. Returns whether there are any.
+
+    Each curve's marks have their own `row`.
+    """
+    zeros = t[mean == 0]
+    if zeros.size:
+        heights = np.full(zeros.size, _ZERO_HEIGHT * (1 + row))
+        axes.plot(zeros, heights, "v", markersize=3.5, markeredgewidth=0, transform=axes.get_xaxis_transform(), **look)
+    return bool(zeros.size)
+
+
+def legend_entries(panels: Iterable[Axes]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for axes in panels:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= zip(labels, handles, strict=True)
+    return entries
 
 
 def drawn_series(curves: Curves, name: str, most: int) -> tuple[Floats, Floats, Floats]:
@@ -124,34 +168,42 @@ def solved_teachers(theory: Curves) -> Curves:
         return theory
     rows = as_fields({name: values[kept] for name, values in series(theory).items()})
     spread = {name: values[kept] for name, values in (theory._spread or {}).items()}
-    meta = theory.meta | {"rough": np.array(theory.meta["rough"])[kept].tolist()}
+    meta = theory.meta | {"rough": np.array(validity_of(theory).rough)[kept].tolist()}
     return dataclasses.replace(theory, lambda2=theory.lambda2[kept], meta=meta, _spread=spread, **rows)
 
 
 def _draw_theory(axes: Axes, whole: Curves, name: str) -> None:
     theory = solved_teachers(whole)
-    t, mean, std = drawn_series(theory, name, 2000)
-    rough = in_spans(t, theory.meta["rough"]).mean(0) > 0.25
+    spec = spec_of(theory)
+    t, mean, std = drawn_series(theory, name, MOST_LINE_POINTS)
+    rough = in_spans(t, validity_of(theory).rough).mean(0) > 0.25
+    label = f"{spec.method} theory"
+    if not spec.on_data:
+        label += ": mean ± s.d."
+    if theory is not whole:
+        label += f", {len(theory.Q)} of {len(whole.Q)} teachers"
     axes.fill_between(t, mean - std, mean + std, color="C1", alpha=0.25, linewidth=0)
-    label = f"{theory.meta['method']} theory" + ("" if theory.meta.get("data") else ": mean ± s.d.")
-    label += "" if theory is whole else f", {len(theory.Q)} of {len(whole.Q)} teachers"
     axes.plot(t, np.where(rough, np.nan, mean), color="C1", zorder=3, linewidth=1.3, label=label)
     if rough.any():
         axes.plot(t, mean, ":", color="C1", zorder=3, linewidth=1.3, label="approximate while S relaxes")
 
 
-def _title(meta: dict[str, Any], theory: Curves | None) -> str:
-    parameters = ", ".join(f"{name} = {value!s:.20}" for name, value in meta["parameters"].items())
-    teacher = "random teachers" if meta["lambda2"] is None else f"λ₂ = {meta['lambda2']:g}"
-    source = meta["data_name"] if meta.get("data") else f"{teacher}, noise = {meta['noise']:g}"
-    shown = {name: value for name, value in unusual(meta).items() if name not in _DIGESTS and value != "data"}
+def _title(curves: Curves, theory: Curves | None) -> str:
+    spec = spec_of(curves)
+    outcome = outcome_of(curves)
+    parameters = ", ".join(f"{name} = {value!s:.20}" for name, value in spec.parameters.items())
+    teacher = "random teachers" if spec.lambda2 is None else f"λ₂ = {spec.lambda2:g}"
+    source = spec.data_name if spec.on_data else f"{teacher}, noise = {spec.noise:g}"
+    shown = {name: value for name, value in spec.unusual().items() if name not in _DIGESTS and value != "data"}
     others = "".join(f", {name} = {value}" for name, value in shown.items())
     lines = [
-        meta["rule"] + (f" ({parameters})" if parameters else ""),
-        f"N = {meta['N']:,}, a = {meta['bias']:.4g}, {source}, η = {meta['eta']}{others}",
+        f"{spec.rule} ({parameters})" if parameters else spec.rule,
+        f"N = {spec.N:,}, a = {spec.bias:.4g}, {source}, η = {spec.eta}{others}",
     ]
-    if failures := meta.get("failures"):
-        lines.append(f"{len(failures)} of {meta['runs']} runs failed, the first at t = {failures[0]['t']:g}")
-    if theory and theory.meta["no_theory"]:
-        lines.append(theory.meta["no_theory"].partition(": ")[0])
+    if failures := outcome.failures:
+        lines.append(f"{len(failures)} of {len(curves.Q)} runs failed, the first at t = {failures[0]['t']:g}")
+    if found := outcome.non_normal:
+        lines.append(f"From t = {found['t']:g} the {found['vector']} is too concentrated for the formula of E_g")
+    if theory and (reason := validity_of(theory).no_theory):
+        lines.append(reason.partition(": ")[0])
     return "\n".join(lines)

@@ -6,27 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import Curves
-from pblab._views.text import table
+from pblab._core.curves import Curves, has_curve, is_theory, series, spec_of
+from pblab._core.times import last_and_earlier
+from pblab._views.text import NO_VALUE, table
 
 
 def heading(curves: Curves) -> str:
-    return str(curves.meta["rule"]) + "".join(f" {name}={value}" for name, value in curves.meta["parameters"].items())
+    spec = spec_of(curves)
+    return spec.rule + "".join(f" {name}={value}" for name, value in spec.parameters.items())
 
 
 def summary(curves: Curves, theory: Curves | None) -> str:
     """The last time, and up to three decades before it."""
-    names = ("E_g", *["E_t"] * (curves.E_t is not None), "J", *["omega"] * (not curves.meta["data"]))
-    theory = theory if theory and np.isfinite(theory.E_g[:, 1:]).any() else None
-    predicted = "approx. theory" if curves.meta["data"] else "theory"
-    decades = 10.0 ** (np.ceil(np.log10(max(curves.t[-1], 1e-30))) - np.arange(1, 4))
-    rows = [["t", *(label for name in names for label in ([name, predicted] if theory else [name]))]]
-    for k in sorted({*np.searchsorted(curves.t, decades * (1 - 1e-9)).tolist(), curves.t.size - 1} - {curves.t.size}):
-        rows.append([f"{curves.t[k]:.4g}"])
-        for name in names:
-            rows[-1].append(with_error(curves.mean(name)[k], curves.sem(name)[k]))
-            rows[-1] += [f"{theory.mean(name)[k]:.5g}"] if theory else []
-    return table(rows)
+    on_data = spec_of(curves).on_data
+    names = [name for name in ("E_g", "E_t", "J", "omega") if name in series(curves)]
+    if on_data:
+        names.remove("omega")
+    places = last_and_earlier(curves.t, per_decade=1, count=3)
+    columns = [["t", *(f"{t:.4g}" for t in curves.t[places])]]
+    for name in names:
+        columns.append([name, *_cells(curves, name, places)])
+        if theory and has_curve(theory):
+            columns.append(["approx. theory" if on_data else "theory", *_cells(theory, name, places)])
+    return table(list(zip(*columns, strict=True)))
+
+
+def _cells(curves: Curves, name: str, places: list[int]) -> list[str]:
+    means = curves.mean(name)[places]
+    if is_theory(curves):
+        return [NO_VALUE if math.isnan(mean) else f"{mean:.5g}" for mean in means]
+    return list(map(with_error, means, curves.sem(name)[places]))
 
 
 def head_to_head(rows: Sequence[dict[str, Any]], paired: Sequence[dict[str, Any]]) -> str:

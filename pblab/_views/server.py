@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tensorboard import program
 
-from pblab._store.folder import SWEEP
+from pblab._store.sweep_file import SWEEP
 
 _FIRST_VIEW = {
     "smoothing": 0,
@@ -58,7 +58,9 @@ def _link(folder: Path, links: Path, made: dict[Path, Path]) -> None:
 def serving(folder: Path, port: int | None) -> Iterator[tuple[str, Callable[[], None]]]:
     """Serves from a background thread. Gives the page's address, and what to call now and then to find new runs."""
     with tempfile.TemporaryDirectory(prefix="pblab-board-") as scratch:
-        folder, links, made = folder.absolute(), Path(scratch), dict[Path, Path]()
+        folder = folder.absolute()
+        links = Path(scratch)
+        made = dict[Path, Path]()
         try:
             (links / "probe").symlink_to(folder)
             (links / "probe").unlink()

@@ -4,14 +4,17 @@ import collections
 import csv
 import html
 import io
+import math
 from pathlib import Path
 from typing import Any
 
 from pblab._store.files import atomically
-from pblab._views.text import cell_text, setting_text, table, varied
+from pblab._views.text import NO_VALUE, cell_text, setting_text, table, varied
 
-SUMMARY, OVERVIEW = "summary.csv", "overview.png"
-RESULTS = ("t", "E_g", "E_g_sem", "E_g_theory", "agrees", "exponent", "status", "note", "folder", "E_t", "E_t_sem")
+SUMMARY = "summary.csv"
+OVERVIEW = "overview.png"
+TRAINING_RESULTS = ("E_t", "E_t_sem")
+RESULTS = ("t", "E_g", "E_g_sem", "E_g_theory", "agrees", "exponent", "status", "note", "folder", *TRAINING_RESULTS)
 
 Row = dict[str, Any]
 
@@ -33,7 +36,9 @@ def _cells(rows: list[Row]) -> list[list[str]]:
     keys = list(dict.fromkeys(["rule", *varied([settings_in(row) for row in rows]), *results]))
 
     def text(key: str, value: Any) -> str:
-        return f"{value:.4g}" if isinstance(value, float) and key in results else setting_text(key, value)
+        if key not in results or not isinstance(value, float):
+            return setting_text(key, value)
+        return NO_VALUE if key == "E_g_theory" and math.isnan(value) else f"{value:.4g}"
 
     return [keys, *([text(key, row[key]) for key in keys] for row in rows)]
 
@@ -57,7 +62,8 @@ def summary_html(rows: list[Row]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     head, *body = _cells(rows)
-    lines, notes = "".join(line("td", row) for row in body), (f"<p>{html.escape(note)}</p>" for note in _notes(rows))
+    lines = "".join(line("td", row) for row in body)
+    notes = (f"<p>{html.escape(note)}</p>" for note in _notes(rows))
     whole = f"<table><thead>{line('th', head)}</thead><tbody>{lines}</tbody></table>{''.join(notes)}"
     return f'<div class="tex2jax_ignore mathjax_ignore">{whole}</div>'
 

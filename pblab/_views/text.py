@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+NO_VALUE = "–"
+
 
 def folder_name(name: str) -> str:
     """One component of a path, on any system."""

@@ -18,7 +18,8 @@ from pblab.theory._slow_memory import require_slow_at
 _ALLOWED_MISFIT = 3e-4  # of ⟨|F|⟩. On a smooth F the quadrature's error is about the square of the polynomial's
 _ROUNDING = 1e-9  # of F, below which a misfit is none
 _REACH = 9.0  # standard deviations of the field
-_MOST_ROUNDS, _MOST_EDGES = 16, 600
+_MOST_ROUNDS = 16
+_MOST_EDGES = 600
 _ZOOM = np.linspace(0, 1, 129)
 
 

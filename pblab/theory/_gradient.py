@@ -29,7 +29,7 @@ from pblab.theory._resolution import (
     require_visible,
     step_misfit,
 )
-from pblab.theory._scope import require_theory
+from pblab.theory._scope import GRADIENT, require_theory
 from pblab.theory._slow_memory import first_missed_change
 from pblab.theory._torch_flow import Slope, TorchFlow
 
@@ -38,11 +38,15 @@ _PHASE_ONE = 0.01  # the share of Q that the start may have along A, since the f
 # Steps are in x = ln(1 + t).
 _TOLERANCE = 3e-4  # of a step's error in ln J and ln tan(θ/2), and in a memory's relative change
 _SLOPE_TOLERANCE = 0.01  # of the slope's relative change by that error
-_FIRST_STEP, _LONGEST_STEP, _LONGEST_TIMED_STEP = 0.25, 0.7, 0.6
+_FIRST_STEP = 0.25
+_LONGEST_STEP = 0.7
+_LONGEST_TIMED_STEP = 0.6
 _SHORTEST_RETRY = 1e-4  # of a step that has met a state without a theory
 _JUMP_STEP = 1e-9  # what a step of this length does not resolve is a jump
 _MOST_STEPS = 1000
-_LEAST_FACTOR, _ACCEPTED_FACTOR, _MOST_FACTOR = 0.1, 0.75, 2.5  # by which the error asks a step to change
+_LEAST_FACTOR = 0.1  # by which the error asks a step to change
+_ACCEPTED_FACTOR = 0.75
+_MOST_FACTOR = 2.5
 _STABLE = 0.6  # of the longest stable step. Near that the value would still be right, but not the gradient
 
 
@@ -118,7 +122,7 @@ class DifferentiableTheory:
             raise ValueError("There is no gradient for t or weight_decay. Give numbers, or use tune for the decay.")
         setup = LearningSetup.of(rule, require_problem(problem), eta, start, weight_decay=weight_decay)
         last = not_negative("t", t)
-        require_theory(setup, last)
+        require_theory(GRADIENT, setup, last)
         self.model = model = Model(setup, fixed_teacher(problem), last)
         if not start.Q > start.R**2:
             raise NoTheory("The gradient needs a start with Q > R², so that the student has an angle to the teacher.")

@@ -16,7 +16,7 @@ from pblab.theory._equations import jump_per_F
 from pblab.theory._examples import State
 from pblab.theory._fields import FieldQuadrature
 from pblab.theory._model import Model
-from pblab.theory._scope import require_theory
+from pblab.theory._scope import STATIONARY_LAW, require_theory
 
 _MAX_SITES = 2001
 
@@ -85,7 +85,7 @@ def stationary_law(
         t: The time, for a rule or an η that depends on it.
     """
     setup = LearningSetup.of(rule, require_problem(problem), eta, Start())
-    require_theory(setup, real("t", t))
+    require_theory(STATIONARY_LAW, setup, real("t", t))
     model = Model(setup, fixed_teacher(problem), real("t", t))
     J, theta = length_and_angle(problem, Q, R)
     state = State(t, J, theta, model.first_memory)
@@ -94,7 +94,8 @@ def stationary_law(
         F = np.abs(FieldQuadrature(model, state, law.alpha).TF)
         discrete = through is not None and np.allclose(F[F > 0], F.max(), rtol=1e-12, atol=0)
         if discrete:
-            spacing, site = jump_per_F(model, model.eta(t), J) * F.max(), real("through", through) / (model.sigma * J)
+            spacing = jump_per_F(model, model.eta(t), J) * F.max()
+            site = real("through", through) / (model.sigma * J)
             first, last = (law.alpha[[0, -1]] - site) / spacing
             if last - first > _MAX_SITES:
                 raise ValueError(f"The lattice has over {_MAX_SITES} sites. Use through=None for its density.")

@@ -11,7 +11,8 @@ from pblab.theory._slow_memory import memory_N, reads_seen
 FAST_S = 20  # the least a²N at which S is fast beside Q and R
 
 _LABELS = np.array([1.0, -1.0])
-_LONGEST_STEP, _LONGEST_TIMED_STEP = 1.0, 0.1  # in ln t. The second, so as not to step over a brief change
+_LONGEST_STEP = 1.0  # in ln t
+_LONGEST_TIMED_STEP = 0.1  # so as not to step over a brief change
 _AGES = np.concatenate([[0], np.geomspace(1e-9, 1, 256)])  # shares of t, over which S's variance remembers η
 
 
@@ -24,7 +25,7 @@ class Model:
     """
 
     def __init__(self, setup: LearningSetup, lambda2: float, last: float) -> None:
-        problem = setup.synthetic
+        problem = setup.source.problem
         self.setup = setup
         self.lambda2 = lambda2
         self.last = last

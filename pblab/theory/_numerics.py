@@ -39,7 +39,9 @@ def steps(
             raise NoTheory("the flow is not finite")
         return result
 
-    longest, successes, solver = max_step, 0, None
+    longest = max_step
+    successes = 0
+    solver = None
     while x < end:
         if next(calls) > _BUDGET:
             raise NoTheory("the solver does not converge")
@@ -52,12 +54,17 @@ def steps(
         except NoTheory:
             if longest < 1e-3:
                 raise
-            longest, successes, solver = longest / 8, 0, None
+            longest = longest / 8
+            successes = 0
+            solver = None
             continue
-        x, y, successes = solver.t, solver.y, successes + 1
+        x = solver.t
+        y = solver.y
+        successes = successes + 1
         yield solver.dense_output()
         if longest < max_step and successes > 50:
-            longest, solver = max_step, None
+            longest = max_step
+            solver = None
 
 
 def joined(pieces: list[Any]) -> Callable[[Floats], Floats]:
@@ -88,8 +95,12 @@ def interpolate_adaptively(
         middles = [a + 1 + int(np.abs(x[a + 1 : b] - (x[a] + x[b]) / 2).argmin()) for a, b in wide]
         pending = []
         for (left, right), middle, value in zip(wide, middles, evaluate(middles), strict=True):
-            guess, known[middle], allowed = between(left, x[middle : middle + 1])[0], value, tolerance(middle)
-            if not ((np.abs(value - guess) <= allowed) | (np.isnan(value) & np.isnan(guess)) | np.isinf(allowed)).all():
+            guess = between(left, x[middle : middle + 1])[0]
+            known[middle] = value
+            allowed = tolerance(middle)
+            both_missing = np.isnan(value) & np.isnan(guess)
+            as_guessed = (np.abs(value - guess) <= allowed) | both_missing | np.isinf(allowed)
+            if not as_guessed.all():
                 pending += [(left, middle), (middle, right)]
     result = np.empty((x.size, *known[0].shape))
     for index, value in known.items():

@@ -13,17 +13,18 @@ import numpy as np
 from scipy import special
 
 from pblab._core.curves import Curves, as_fields, quantities_on_data
-from pblab._core.data import Data, class_moments
+from pblab._core.data import FEW_MISTAKES, Data, class_moments
 from pblab._core.host import raise_if_stopped
+from pblab._core.outcome import Validity
 from pblab._core.validation import Floats, require_memory
 from pblab._rule.setup import LearningSetup
 from pblab.theory._examples import State, memory_changes, rule_inputs
 from pblab.theory._no_theory import NoTheory
 from pblab.theory._panels import density, panel_rule
-from pblab.theory._scope import require_theory
+from pblab.theory._request import Request
+from pblab.theory._scope import ON_DATA, require_theory
 from pblab.theory._slow_memory import first_missed_change, require_slow_at
 
-FEW_MISTAKES = 20  # among the training examples. Below this a normal law cannot stand for the rows that are left
 _STEP = 0.02  # of the examples so far. Halving it moves an error by under 1%
 _EDGES = np.linspace(-8, 8, 161)  # a jump of F inside one of these panels costs about 0.5% of its size
 _DIVERGED = 1e290
@@ -73,19 +74,20 @@ class Rotated(NamedTuple):
 _rotated: weakref.WeakKeyDictionary[Data, Rotated] = weakref.WeakKeyDictionary()
 
 
-def theory_on_data(setup: LearningSetup, data: Data, t: Floats) -> Curves:
+def theory_on_data(request: Request) -> Curves:
+    setup = request.setup
+    data = setup.source.data
+    t = request.t
     counts = np.rint(t * data.N)
-    meta = {**setup.settings(), "method": "approximate", "rough": [[0.0, 0.0]], "no_theory": None}
+    no_theory = None
     rows: list[dict[str, float]] = []
     try:
-        require_theory(setup, t[-1])
-        if "lambda1" in setup.rule.inputs or (setup.student is not None and len(setup.student) > 1):
-            raise NoTheory("on data it is for one start, and for rules that do not read lambda1")
+        require_theory(ON_DATA, setup, t[-1])
         with np.errstate(all="ignore"):
             _solve(setup, _in_eigenbasis(data), int(counts[-1]), rows)
     except NoTheory as reason:
         after = f" after t = {rows[-1]['seen'] / data.N:.4g}" if rows else ""
-        meta["no_theory"] = f"There is no theory for {meta['rule']}{after}: {reason}."
+        no_theory = f"There is no theory for {setup.rule.name}{after}: {reason}."
 
     def at_times(name: str) -> Floats:
         if not rows:
@@ -99,7 +101,8 @@ def theory_on_data(setup: LearningSetup, data: Data, t: Floats) -> Curves:
     spread["S"] = at_times("S_spread")
     spread["lambda1"] = spread["S"] / np.where(Q > 0, named["J"], np.inf)
     nearly_right = t[named["E_t"][0] * data.labels.size < FEW_MISTAKES]
-    meta["cautions"] = list(_cautions(data, nearly_right)) if rows else []
+    validity = Validity(no_theory=no_theory, cautions=list(_cautions(data, nearly_right)) if rows else [])
+    meta = setup.spec().but(method="approximate").to_meta() | validity.to_meta()
     return Curves(t=t, lambda2=np.array([np.nan]), meta=meta, _spread=spread, **as_fields(named))
 
 

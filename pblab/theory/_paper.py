@@ -9,15 +9,25 @@ from scipy import integrate, special
 
 from pblab._core.generalization import error_rates
 from pblab._core.problem import Problem, Start, bias_length, require_problem, sigma, start_in_frame
+from pblab._core.spec import RunSpec, settings_of
+from pblab._core.support import Unsupported
 from pblab._core.validation import Floats, positive, real
 from pblab.theory._law import Law, fixed_teacher, length_and_angle
+from pblab.theory._scope import CLOSED_FORMS
+
+
+def _require_papers_model(problem: Problem, *also: str) -> None:
+    """`also` are further needs that this one form meets."""
+    needs = RunSpec(**settings_of(require_problem(problem))).needs()
+    try:
+        CLOSED_FORMS.require({name: words for name, words in needs.items() if name not in also})
+    except Unsupported as reason:
+        raise ValueError(f"Use theory.solve: {reason}.") from None
 
 
 def _noiseless(problem: Problem) -> float:
-    if require_problem(problem).drift or problem.training_set:
-        raise ValueError("The paper's results hold for fresh examples and a fixed teacher. Use theory.solve.")
-    if problem.noise:
-        raise ValueError(f"noise is {problem.noise}, but the paper's results hold without noise. Use theory.solve.")
+    """The teacher's λ₂."""
+    _require_papers_model(problem)
     return fixed_teacher(problem)
 
 
@@ -66,8 +76,10 @@ def lattice_law(problem: Problem, *, Q: float, R: float, eta: float = 1.0, throu
     Args:
         problem, Q, R, eta, through: As in `stationary_law`. η is a number.
     """
-    lambda2, (J, theta) = _noiseless(problem), length_and_angle(problem, Q, R)
-    spacing, through = positive("eta", eta) * problem.bias**2, real("through", through)
+    lambda2 = _noiseless(problem)
+    J, theta = length_and_angle(problem, Q, R)
+    spacing = positive("eta", eta) * problem.bias**2
+    through = real("through", through)
     reach = math.ceil(10 * math.sqrt(J * theta / spacing)) + 2  # the law is narrower than √(Jθ·spacing)
     if reach > 10**6:
         raise ValueError(f"The lattice's spacing ηa² = {spacing:.3g} is too fine to list its sites. Raise eta or bias.")
@@ -84,7 +96,7 @@ def offset_variance(problem: Problem, t: ArrayLike, E_g: ArrayLike, *, eta: floa
         t: Rising times.
         E_g: One number, or a value for each time. Before the first time it is taken as constant.
     """
-    require_problem(problem)
+    _require_papers_model(problem, "noise", "drift", "training_set")  # they enter through E_g
     times, errors = np.broadcast_arrays(np.atleast_1d(np.asarray(t, dtype=np.float64)), E_g)
     mistakes: Floats = times[0] * errors[0] + integrate.cumulative_trapezoid(errors, times, initial=0)
     return ((positive("eta", eta) * problem.bias * sigma(problem)) ** 2 * mistakes).reshape(np.shape(t))

@@ -23,10 +23,12 @@ from pblab.theory._panels import ORDER, SAMPLES, density, misfit_of, panel_rule
 _PANELS = 18  # on each side of u = 0, before any is split
 _FIELD_REACH = 7  # standard deviations
 _PARTS = 4  # of a panel that is split
-_MOST_SPLITS, _MOST_PANELS = 10, 600  # what is steep within 1e-6 of a first panel counts as a jump
+_MOST_SPLITS = 10  # what is steep within 1e-6 of a first panel counts as a jump
+_MOST_PANELS = 600
 
 # Shares of a response's mean size. The tests hold the gradient within 5% with these.
-_VALUE_MISFIT, _DERIVATIVE_MISFIT = 2e-3, 5e-3
+_VALUE_MISFIT = 2e-3
+_DERIVATIVE_MISFIT = 5e-3
 _IDLE = 1e-3  # a response that would change the state by less than this share while t doubles is negligible
 _NUDGE = 1e-6  # for a derivative
 _SHOVE = 1e-4  # for moving a jump, if it can move
@@ -72,7 +74,8 @@ def first_edges(point: Point) -> Floats:
 def resolved_edges(rule: LiveRule, point: Point) -> Floats:
     """The first edges, with more wherever a response or its derivative is no polynomial."""
     edges = first_edges(point)
-    left, width = edges[:-1], np.diff(edges)
+    left = edges[:-1]
+    width = np.diff(edges)
     allowed: tuple[Floats, Floats] | None = None
     for _ in range(_MOST_SPLITS + 1):
         z = left[:, None] + width[:, None] * SAMPLES

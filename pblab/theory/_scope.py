@@ -1,17 +1,37 @@
-"""Which rules and problems have a theory at all."""
+"""What each of the theory's solvers supports."""
 
-from pblab._core.problem import Problem
+from pblab._core.support import Support, Unsupported
 from pblab._rule.setup import LearningSetup
 from pblab.theory._no_theory import NoTheory
 from pblab.theory._slow_memory import require_slow_on_probes
 
+_LIMIT = "the theory follows a student that steps along fresh inputs"
 
-def require_theory(setup: LearningSetup, last: float) -> None:
-    problem = setup.problem
-    if isinstance(problem, Problem) and problem.training_set:
-        raise NoTheory("on a finite training set examples come again, and the theory is for fresh ones")
-    if "measured_weights" in setup.rule.methods:
-        raise NoTheory("it defines measured_weights, and the theory follows the student alone")
-    if "update_weights" in setup.rule.methods:
-        raise NoTheory("it defines update_weights, and the theory is for a step along the input")
+GRADIENT = Support.of(
+    *("bias", "noise", "inputs=gaussian", "drift", "schedule", "weight_decay"),
+    *("t", "omega", "theta", "lambda1", "lambda2", "memory", "update_memory", "uncompiled"),
+    limit=_LIMIT,
+)
+STATIONARY_LAW = Support.of(*GRADIENT.needs, limit=_LIMIT)
+# Given vectors enter through their overlaps.
+ON_MODEL = Support.of(*GRADIENT.needs, "teacher", "student", "several students", limit=_LIMIT)
+ON_DATA = Support.of(
+    *("order=random", "order=shuffled", "order=given", "schedule", "weight_decay", "student"),
+    *("t", "memory", "update_memory", "uncompiled"),
+    only_for=["data"],
+    limit="on data the theory follows one start that steps along the inputs",
+)
+CLOSED_FORMS = Support.of(
+    "bias",
+    "inputs=gaussian",
+    limit="the paper's closed form is for fresh examples and a fixed teacher without noise",
+)
+
+
+def require_theory(support: Support, setup: LearningSetup, last: float) -> None:
+    """For a solution up to the time `last`."""
+    try:
+        support.require(setup.spec().needs())
+    except Unsupported as reason:
+        raise NoTheory(str(reason)) from None
     require_slow_on_probes(setup, last)

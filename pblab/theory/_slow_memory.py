@@ -28,9 +28,11 @@ _EVERY_EXAMPLE = 2**18  # so many are tried one by one. Of later ones, those nea
 _NEAR_ROUND = np.arange(-16, 17)
 _MOST_MULTIPLES = 1000  # of N, that count as round
 _FIRST_TRIED = 4  # the solver takes the examples before this one by one itself
-_CELL_SHARE, _CELL_EXAMPLES = 0.01, 8  # the stretch between two samples, which stand for the solver's
+_CELL_SHARE = 0.01  # of the time, between two samples that stand for the solver's,
+_CELL_EXAMPLES = 8  # but at least so many examples
 _OFF_WHOLE = 1 / math.pi  # no solver samples whole examples either
-_MISSED_OF_SIZE, _MISSED_OF_TOTAL = 0.01, 0.02  # what may pass between samples: a smooth peak always does
+_MISSED_OF_SIZE = 0.01  # may pass between the samples,
+_MISSED_OF_TOTAL = 0.02  # and this share of the recent change, as a smooth peak does
 _STEEPEST_SETTLING = 8  # a running mean's change halves as the examples double, and this allows for its cube
 _FIELDS = np.array([-0.4, 0.7, -1.3, 0.2])[:, None]  # u/J of a right and a wrong answer for each label
 _LABELS = np.array([1.0, 1.0, -1.0, -1.0])[:, None]
@@ -52,7 +54,7 @@ def reads_seen(setup: LearningSetup) -> bool:
 
 def memory_N(setup: LearningSetup) -> int:
     """The N at which to take N times a memory's change: the run's own, unless a smaller one gives the same."""
-    N = setup.problem.N
+    N = setup.N
     if N <= _LARGE_N or not setup.rule.numbers:
         return N
     inputs = _probes(setup)
@@ -66,7 +68,7 @@ def require_slow_on_probes(setup: LearningSetup, last: float) -> None:
     """The test before anything is solved, for a run up to the time `last`."""
     if not setup.rule.numbers:
         return
-    N = setup.problem.N
+    N = setup.N
     inputs = _probes(setup)
     sizes = _probed_sizes(setup, inputs)
     changes = _changes(setup, inputs, N)
@@ -89,7 +91,7 @@ def require_slow_on_probes(setup: LearningSetup, last: float) -> None:
 
 def require_slow_at(setup: LearningSetup, t: float, k: int, value: float, slope: float, mean_square: float) -> None:
     """The test of memory k during a solution, from the first two moments of N times its change."""
-    N = setup.problem.N
+    N = setup.N
     memory = setup.rule.numbers[k]
     size = max(_first_size(memory), abs(value), abs(value + slope / N))
     share = math.sqrt(max(mean_square, 0)) / N / size
@@ -101,7 +103,7 @@ def first_missed_change(
     setup: LearningSetup, path: Sequence[State], last: float, lambda2: float = 0.0
 ) -> Ending | None:
     """The test over whole examples, along a solution that is known at some rising times, up to the time `last`."""
-    N = setup.problem.N
+    N = setup.N
     if not setup.rule.numbers or len(path) < 2:
         return None
     examples = _examples_to_try(N, int(min(path[-1].t * N, last * N, 2**53)))
@@ -176,7 +178,7 @@ def _changes_along(
     setup: LearningSetup, path: Sequence[State], seen: Floats | Integers, lambda2: float
 ) -> tuple[Floats, Floats]:
     """Each memory's change as [memories, probes, seen], and its size as [memories, seen]."""
-    N = setup.problem.N
+    N = setup.N
     t = np.minimum(seen / N, path[-1].t)
     known = np.array([[state.t, state.J, state.theta, *state.memory] for state in path]).T
     J, theta, *memory = (np.interp(t + _LAGS / N, known[0], values) for values in known[1:])

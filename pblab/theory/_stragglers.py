@@ -25,25 +25,33 @@ class Stragglers:
     """Is shown the law at rising times. Its clock is ∫η dt, so that a pause in the schedule holds nobody back."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._t, self._clock, self._doubt = model, 0.0, 0.0, 0.0
-        self._places, self._progress = np.zeros(0), np.zeros(0)  # of past tails: S, and the widths moved since
+        self._model = model
+        self._t = 0.0
+        self._clock = 0.0
+        self._doubt = 0.0
+        self._places = np.zeros(0)  # the values of S at past tails
+        self._progress = np.zeros(0)  # the widths that a run there can have moved since
 
     def watch(self, t: float, S: Floats, weights: Floats, averages: Averages, J: float | None = None) -> None:
         """Raises NoTheory if runs are left behind. J is given with a stationary law, and not with a normal one."""
-        model, (mean, width) = self._model, mean_and_width(S, weights)
+        model = self._model
+        mean, width = mean_and_width(S, weights)
         elapsed = (t - self._t) * model.eta((t + self._t) / 2)
-        self._t, self._clock = t, self._clock + elapsed
+        self._t = t
+        self._clock = self._clock + elapsed
         if not width:
             return
         step = model.bias**2 / width
         diffusion = model.eta(t) * step * averages.FF
         speed = model.N * step * np.maximum(np.abs(averages.TF), diffusion) + 1e-300  # widths per unit of the clock
         self._progress += elapsed * np.exp(np.interp(self._places, S, np.log(speed)))
-        self._places, self._progress = self._places[self._progress < 1], self._progress[self._progress < 1]
+        self._places = self._places[self._progress < 1]
+        self._progress = self._progress[self._progress < 1]
         if J is None:
             ends = np.searchsorted(np.cumsum(weights), [_TAIL, 1 - _TAIL])
             reached = ends[averages.TF[ends] * [1, -1] < _WALL * diffusion[ends]]
-            self._places, self._progress = np.append(self._places, S[reached]), np.append(self._progress, 0 * reached)
+            self._places = np.append(self._places, S[reached])
+            self._progress = np.append(self._progress, np.zeros(reached.size))
         else:
             self._doubt += weights[speed * self._clock < 1].sum() * elapsed * math.sqrt(abs(weights @ averages.FF)) / J
         if self._doubt > _DOUBT or (np.abs(self._places - mean) > _FAR * width).any():

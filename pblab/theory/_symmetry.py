@@ -11,7 +11,9 @@ from pblab._rule import probes
 from pblab._rule.setup import LearningSetup
 
 _REVERSED = ("u", "T", "lambda1", "lambda2", "step")
-_EVEN, _ODD, _UNKNOWN = 1, -1, 0
+_EVEN = 1
+_ODD = -1
+_UNKNOWN = 0
 
 
 def is_symmetric(setup: LearningSetup) -> bool:

@@ -28,15 +28,18 @@ from pblab.theory._numerics import LOG_J_LIMIT, joined, steps, tolerances
 from pblab.theory._stragglers import Stragglers
 
 # The first examples are taken one by one, and then those in each of which S relaxes by more than a share.
-_FEWEST_SINGLE, _MOST_SINGLE = 4, 399
+_FEWEST_SINGLE = 4
+_MOST_SINGLE = 399
 _ABRUPT_RELAXATION = 0.02
 
 # The non-normality, in widths of the law, above which a time counts as rough, and above which the law is distorted.
-_ROUGH, _DISTORTED = 0.05, 0.15
+_ROUGH = 0.05
+_DISTORTED = 0.15
 # A distorted law must settle before the student has changed by so many lengths, and before so many times its first
 # time plus so many examples. Phase II takes far less.
 _MOST_CHANGE_DISTORTED = 3
-_MOST_TIME_DISTORTED, _MOST_EXAMPLES_DISTORTED = 30, 1e5
+_MOST_TIME_DISTORTED = 30
+_MOST_EXAMPLES_DISTORTED = 1e5
 # A rough span is followed past the last time, to learn whether it ends: up to twice that time, plus these examples.
 _EXAMPLES_AHEAD = 1e3
 
@@ -46,7 +49,8 @@ _BEYOND_DECAY = 30  # S must relax this many times faster than decay alone makes
 _NEGLIGIBLE_ALONG_A = 1e-3  # a share of the student's or the teacher's squared length
 
 # Updates are too rare for a mean flow below both so many in N examples, and this share of the examples.
-_RARE_PER_UNIT_TIME, _RARE_SHARE = 10, 0.05
+_RARE_PER_UNIT_TIME = 10
+_RARE_SHARE = 0.05
 _RUNAWAY_VARIANCE = 0.01  # a share of Q. With more along A, it is S that has diverged
 _LAST_LOG_T = 250.0  # beyond the largest time that may be asked for
 _TIMES_AT_ONCE = 1000
@@ -64,7 +68,7 @@ class Transient:
     """
 
     def __init__(self, model: Model, closure: bool) -> None:
-        R, d, p = start_in_frame(model.setup.synthetic, model.setup.start, model.lambda2)
+        R, d, p = start_in_frame(model.setup.source.problem, model.setup.start, model.lambda2)
         self.variables = np.array([R, d, p * p, 0.0, *model.first_memory])
         self.end = 0.0
         self.settled = False

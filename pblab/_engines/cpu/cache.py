@@ -44,7 +44,8 @@ def digest(text: str) -> str:
 @functools.cache
 def _makers() -> str:
     """All that shapes a kernel besides its own source."""
-    files = [*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[2].glob("_sources/*.py")]
+    package = Path(__file__).parents[2]
+    files = [*Path(__file__).parent.glob("*.py"), *package.glob("_sources/*.py"), *package.glob("_core/normality.py")]
     engines = "".join(path.read_text(encoding="utf-8") for path in sorted(files))
     variables = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
     return digest(
@@ -85,12 +86,14 @@ def _in_folder(folder: Path, build: Callable[[Path | None], Any]) -> Any:
         if sealed != _checksum(folder):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        previous = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder)
         try:
             kernel = build(folder)
         finally:
             numba.config.CACHE_DIR = previous
-        if sealed != (checksum := _checksum(folder)):
+        checksum = _checksum(folder)
+        if sealed != checksum:
             seal.write_bytes(checksum)
         return kernel
 

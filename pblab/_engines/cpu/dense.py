@@ -6,10 +6,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._core.data import Data
+from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
-from pblab._engines.base import ALIVE, errors_on
+from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch, Weights, aligned
+from pblab._engines.cpu.dense_inputs import (
+    AHEAD,
+    Rows,
+    address_of,
+    draw_normals,
+    draw_rows,
+    rows_for,
+    training_errors,
+    unpack,
+)
 from pblab._engines.cpu.loops import (
     LAMBDA2,
     SHRINK,
@@ -22,17 +32,18 @@ from pblab._engines.cpu.loops import (
     eta_of,
     inlined,
     is_sound,
+    keep_snapshot,
     modulation,
     offer_example,
     offer_geometry,
     record,
+    record_concentration,
     update_memory,
 )
 from pblab._engines.cpu.native import Native, addresses
 from pblab._engines.cpu.native_rule import pointer_of
-from pblab._engines.cpu.overlaps import order_parameters
+from pblab._engines.cpu.overlaps import concentration, order_parameters
 from pblab._engines.cpu.packed import choose, input_on
-from pblab._engines.cpu.rows import AHEAD, Rows, address_of, draw_normals, draw_rows, rows_for, training_errors, unpack
 from pblab._engines.cpu.sketch import Labeller, fill_page, first_sketch, room_for
 from pblab._engines.cpu.vectors import (
     MAX_LANES,
@@ -46,7 +57,6 @@ from pblab._engines.cpu.vectors import (
     store,
     total,
 )
-from pblab._sources.draws import drifts
 from pblab._sources.drift import drift_step
 from pblab._sources.stream import Stream, example_at
 
@@ -57,22 +67,29 @@ _ROWS_IN_PLACE = 64  # these need no room in the cache, and looking ahead is the
 @inlined
 def _field_and_Q(student: Weights, rows: Rows, k: int, in_place: bool) -> tuple[float, float]:
     """For row k. In a matrix, a quarter of each of the next four is fetched too: four streams come faster than one."""
-    row, quarter = array_at(rows.starts[k], student, student.size), student.size // AHEAD
+    row = array_at(rows.starts[k], student, student.size)
+    quarter = student.size // AHEAD
     fields = squares = filled(student, 0)
     for vector in range(student.size // lanes(row)):
         i = vector * lanes(row)
         for n in range(AHEAD if in_place else 0):
             prefetch(array_at(rows.starts[k + AHEAD - n], student, 0), n * quarter + i // AHEAD)
         weights = load(student, i)
-        fields, squares = add_product(fields, weights, load(row, i)), add_product(squares, weights, weights)
+        fields = add_product(fields, weights, load(row, i))
+        squares = add_product(squares, weights, weights)
     return total(fields), total(squares)
 
 
 @inlined
-def _parameters(settings: Settings, vector: Weights, teacher: Weights) -> tuple[float, float, float, float]:
-    """Data have no σ. Their mean input stands in the teacher's place, so their S is what would be R."""
-    Q, R, S, across = order_parameters(vector, teacher, settings.bias)
-    return Q, R, R if math.isnan(settings.sigma) else S, across
+def _parameters(
+    settings: Settings, vector: Weights, teacher: Weights, mean_input: Weights
+) -> tuple[float, float, float, float]:
+    """Q, R, S and the length across the teacher. Without a teacher there are only Q and S."""
+    if settings.has_teacher:
+        found: tuple[float, float, float, float] = order_parameters(vector, teacher, settings.bias)
+        return found
+    Q, S, _, _ = order_parameters(vector, mean_input, 0.0)
+    return Q, math.nan, S, math.nan
 
 
 @inlined
@@ -85,43 +102,83 @@ def _fetch_share(rows: Rows, count: int, share: int, shares: int, N: int) -> Non
 
 
 @inlined
+def _add_input(N: int, student: Weights, row: Weights, row_end: Weights, step: float, shrink: float) -> float:
+    """Returns the new Q. The last vector of the input comes from `row_end`, which is filled up with zeros."""
+    steps = filled(row, step)
+    shrinks = filled(row, shrink)
+    squares = filled(row, 0)
+    for vector in range(student.size // lanes(row)):
+        i = vector * lanes(row)
+        xi = load(row if i + lanes(row) <= N else row_end, i)
+        new = add_product(shrinks * load(student, i), steps, xi)
+        store(student, i, new)
+        squares = add_product(squares, new, new)
+    Q: float = total(squares)
+    return Q
+
+
+@inlined
 def _learn(
     settings: Settings,
     learner: Learner,
     teacher: Weights,
+    mean_input: Weights,
     rows: Rows,
     in_place: bool,
     first: int,
     begin: int,
     count: int,
 ) -> None:
-    used = (settings.N + lanes(teacher) - 1) // lanes(teacher) * lanes(teacher)
-    student, values = array_at(learner.student, teacher, used), doubles_at(learner.values)
+    """From `count` rows, of which the first is example `begin`. The slice began at `first`."""
+    like = mean_input
+    used = (settings.N + lanes(like) - 1) // lanes(like) * lanes(like)
+    student = array_at(learner.student, like, used)
+    values = doubles_at(learner.values)
     for k in range(count):
-        row, T, example = array_at(rows.starts[k], teacher, rows.width), rows.labels[k], begin + k
-        own, (u, Q) = array_at(address_of(rows, k), teacher, used), _field_and_Q(student, rows, k, in_place)
+        T = rows.labels[k]
+        example = begin + k
+        u, Q = _field_and_Q(student, rows, k, in_place)
         if learner.reads_geometry:
-            offer_geometry(learner, *_parameters(settings, student, teacher))
-        F, eta = modulation(settings, learner, math.sqrt(Q), u, T, example), eta_of(learner, example - first)
+            offer_geometry(learner, *_parameters(settings, student, teacher, mean_input))
+        F = modulation(settings, learner, math.sqrt(Q), u, T, example)
+        eta = eta_of(learner, example - first)
         if learner.update_weights:
             offer_example(settings, learner, T, F, eta, example)
             values[SHRINK] = 1 - eta * learner.decay
             vectors = (doubles_at(learner.student), doubles_at(rows.starts[k]), doubles_at(learner.vectors))
             Q = call(learner.update_weights, (values, *vectors, settings.N, rows.width))
         elif F != 0 or learner.decay:
-            step, shrink = filled(row, eta / settings.N * T * F), filled(row, 1 - eta * learner.decay)
-            squares = filled(row, 0)
-            for vector in range(used // lanes(row)):
-                i = vector * lanes(row)
-                xi = load(row if i + lanes(row) <= settings.N else own, i)
-                new = add_product(shrink * load(student, i), step, xi)
-                store(student, i, new)
-                squares = add_product(squares, new, new)
-            Q = total(squares)
+            row = array_at(rows.starts[k], like, rows.width)
+            row_end = array_at(address_of(rows, k), like, used)
+            Q = _add_input(settings.N, student, row, row_end, eta / settings.N * T * F, 1 - eta * learner.decay)
         update_memory(settings, learner, T, F, eta, example)
         if not is_sound(settings, Q):
             learner.failed_at = example + 1
             break
+
+
+@inlined
+def _record(settings: Settings, learner: Learner, teacher: Weights, mean_input: Weights, rows: Rows, stop: int) -> None:
+    """A measured vector is made in the room of the first row."""
+    address = learner.student
+    if learner.measured_weights:
+        address = address_of(rows, 0)
+        vectors = (doubles_at(learner.student), doubles_at(address), doubles_at(learner.vectors))
+        call(learner.measured_weights, (doubles_at(learner.values), *vectors, settings.N, rows.width))
+    measured = array_at(address, mean_input, rows.width)
+    Q, R, S, across = _parameters(settings, measured, teacher, mean_input)
+    record(learner, stop, Q, R, S, across)
+    if learner.may_concentrate:
+        record_concentration(learner, stop, concentration(measured, teacher, Q, R))
+    keep_snapshot(settings, learner, stop, measured)
+
+
+@inlined
+def _unpack_rows(N: int, rows: Rows, start: int, count: int) -> None:
+    """The page's examples from this place on."""
+    for k in range(count):
+        unpack(input_on(rows.page, start + k), N, array_at(address_of(rows, k), rows.entries, rows.width))
+        rows.labels[k] = rows.page.labels[start + k]
 
 
 @apart
@@ -132,9 +189,13 @@ def _drift(
     draw_normals(stream.drift_key, run, step, settings.N, rows)
     B = BB = g = gg = gB = 0.0
     for i in range(settings.N):
-        weight, random = np.float64(teacher[i]), np.float64(rows.normals[i])
-        B, BB, g = accumulate(B, weight), accumulate(BB, weight * weight), accumulate(g, random)
-        gg, gB = accumulate(gg, random * random), accumulate(gB, random * weight)
+        weight = np.float64(teacher[i])
+        random = np.float64(rows.normals[i])
+        B = accumulate(B, weight)
+        BB = accumulate(BB, weight * weight)
+        g = accumulate(g, random)
+        gg = accumulate(gg, random * random)
+        gB = accumulate(gB, random * weight)
     x, y, z = drift_step(settings.drift, lambda2, B, BB, g, gg, gB)
     for i in range(settings.N):
         teacher[i] = x * teacher[i] + y * rows.normals[i] + z
@@ -149,14 +210,16 @@ def _fetch_rows(
     Even then the end of a row is copied: the matrix goes on with its next row, where an update needs zeros.
     """
     prefer_wide_vectors()
-    N, begin = matrix.shape[1], np.int64(matrix.ctypes.data)
+    N = matrix.shape[1]
+    begin = np.int64(matrix.ctypes.data)
     for k in range(count + AHEAD):
         index = example_at(stream, run, first + k)
         rows.starts[k] = begin + 8 * N * index
         if k < count:
             rows.labels[k] = signs[index]
     for k in range(count):
-        source, row = array_at(rows.starts[k], matrix, N), array_at(address_of(rows, k), rows.entries, N)
+        source = array_at(rows.starts[k], matrix, N)
+        row = array_at(address_of(rows, k), rows.entries, N)
         if in_place and rows.starts[k] + 8 * rows.width <= begin + 8 * matrix.size:
             for i in range(N - N % lanes(row), N):
                 row[np.uint64(i)] = source[np.uint64(i)]
@@ -175,83 +238,105 @@ def _loop(
     table: Any,
     teachers: Weights,
     labellers: Weights,
+    mean_input: Weights,
     matrix: Floats,
     signs: Floats,
 ) -> None:
-    alone, on_data = table.shape[1] == 1, signs.size > 0
-    in_place = on_data and alone and teachers.itemsize == matrix.itemsize
+    alone = table.shape[1] == 1
+    from_matrix = signs.size > 0
+    drifts = settings.drift.sine != 0
+    in_place = from_matrix and alone and mean_input.itemsize == matrix.itemsize
     # Inputs ±1 that a fixed teacher labels are drawn and labelled a page at a time, as in the packed loop.
-    paged = not (on_data or settings.gaussian or settings.drift.sine)
-    singly = settings.drift.sine or (alone and not on_data)
-    rows = rows_for(settings.N, teachers, 1 if singly else _ROWS_IN_PLACE if in_place else _ROWS)
-    page, room = rows.page, room_for(1, rows.width)
+    paged = not (from_matrix or settings.gaussian or drifts)
+    if drifts or (alone and not from_matrix):
+        most = 1
+    elif in_place:
+        most = _ROWS_IN_PLACE
+    else:
+        most = _ROWS
+    rows = rows_for(settings.N, mean_input, most)
+    room = room_for(1, rows.width)
+
     for place in range(runs.size):
-        teacher, run, example, learners = teachers[place], runs[place], first, table[place]
+        teacher = teachers[place]
+        run = runs[place]
+        learners = table[place]
         sketch = first_sketch(room[0], teacher if paged else teacher[:0])
         labeller = Labeller(teacher, teacher.astype(np.float64).sum(), sketch, settings.tie)
-        page_begin = page_end = first
+        example = page_first = page_end = first
         for stop in range(stops.size):
             while example < stops[stop]:
                 count = min(rows.labels.size, stops[stop] - example)
-                if on_data:
+                if from_matrix:
                     _fetch_rows(stream, run, example, count, matrix, signs, rows, in_place)
                 elif paged:
                     if example == page_end:
-                        page_begin, page_end = example, fill_page(stream, run, example, stops[-1], page, labeller)
+                        page_first = example
+                        page_end = fill_page(stream, run, example, stops[-1], rows.page, labeller)
                     count = min(count, page_end - example)
-                    for k in range(count):
-                        row, index = array_at(address_of(rows, k), teacher, rows.width), example - page_begin + k
-                        unpack(input_on(page, index), settings.N, row)
-                        rows.labels[k] = page.labels[index]
+                    _unpack_rows(settings.N, rows, example - page_first, count)
                 else:
-                    choose(stream, run, example, count, page)
+                    choose(stream, run, example, count, rows.page)
                     draw_rows(settings, stream, run, count, labellers[place], rows)
                 for k, learner in enumerate(learners):
-                    if on_data and not in_place:
+                    if from_matrix and not in_place:
                         _fetch_share(rows, count, k, len(learners), settings.N)
                     if learner.failed_at == ALIVE:
-                        _learn(settings, learner, teacher, rows, in_place, first, example, count)
-                if settings.drift.sine:
+                        _learn(settings, learner, teacher, mean_input, rows, in_place, first, example, count)
+                if drifts:
                     _drift(settings, stream, run, example, doubles_at(learners[0].values)[LAMBDA2], teacher, rows)
                 example += count
             for learner in learners:
-                address = learner.student
-                if learner.measured_weights:
-                    address = address_of(rows, 0)
-                    vectors = (doubles_at(learner.student), doubles_at(address), doubles_at(learner.vectors))
-                    call(learner.measured_weights, (doubles_at(learner.values), *vectors, settings.N, rows.width))
-                measured = array_at(address, teacher, rows.width)
-                record(learner, stop, *_parameters(settings, measured, teacher))
-                if learner.snapshots:
-                    snapshot = array_at(learner.snapshots, teacher, stops.size * rows.width)
-                    for i in range(settings.N):
-                        snapshot[stop * rows.width + i] = measured[i]
+                _record(settings, learner, teacher, mean_input, rows, stop)
+
+
+def _no_matrix() -> tuple[Floats, Floats]:
+    """Read-only as that of data is, so that one compiled loop serves both."""
+    inputs = np.zeros((0, 0))
+    labels = np.zeros(0)
+    inputs.flags.writeable = labels.flags.writeable = False
+    return inputs, labels
 
 
 class Dense(Native):
     name = "fused"
+    support = Support.of(
+        *("bias", "noise", "inputs=gaussian", "training_set", "drift", "teacher"),
+        *("data", "order=random", "order=shuffled", "order=given"),
+        *("schedule", "weight_decay", "student", "several students", "dtype=float64", "dtype=float32"),
+        *("t", "omega", "theta", "lambda1", "lambda2", "memory", "memory per weight"),
+        *("update_memory", "update_weights", "measured_weights"),
+        limit="it runs compiled code on the CPU",
+    )
+    work_per_weight = 8
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        problem, rule, N = batch.setup.problem, batch.setup.rule, self.settings.N
-        self._teachers, students = batch.weights(MAX_LANES)
-        self._labellers = self._teachers
-        self._vectors = aligned((len(students), len(rule.vectors), students.shape[1]), batch.real)
+        source = batch.setup.source
+        vectors = batch.setup.rule.vectors
+        N = source.N
+        teachers, students = batch.weights(MAX_LANES)
+        runs, width = students.shape
+        self.arrays["student"] = students[:, :N]
+
+        self._vectors = aligned((runs, len(vectors), width), batch.real)
         self.learners["vectors"] = addresses(self._vectors)
-        self.arrays |= {"student": students[:, :N]}
-        for k, memory in enumerate(rule.vectors):
+        for k, memory in enumerate(vectors):
             self._vectors[:, k] = memory.initial
-            self.arrays[f"memory/{memory.key}"] = self._vectors[:, k, :N]
-        if isinstance(problem, Data):
-            data = (problem.inputs, problem.labels)
-        else:
-            data = (np.zeros((0, 0)), np.zeros(0))
-            data[0].flags.writeable = data[1].flags.writeable = False  # so that one compiled loop serves both
+            self.arrays[memory.record] = self._vectors[:, k, :N]
+
+        self._teachers = np.zeros((runs, 0), batch.real) if teachers is None else teachers
+        self._labellers = self._teachers
+        if source.has_teacher:
             self.arrays["teacher"] = self._teachers[:, :N]
-        if drifts(problem) and batch.setup.is_finite:
+        if source.drift and source.size:
             self._labellers = self._teachers.copy()
             self.arrays["first_teacher"] = self._labellers[:, :N]
-        self.use(_loop, students, self._teachers, self._labellers, shared=data)
+
+        mean_input = aligned((width,), batch.real)
+        mean_input[:N] = source.mean_input()
+        shared = (mean_input, *(source.matrix or _no_matrix()))
+        self.use(_loop, students, self._teachers, self._labellers, shared=shared)
 
     def state(self) -> Arrays:
         if "measured_weights" not in self.methods:
@@ -265,7 +350,8 @@ class Dense(Native):
         if self.settings.drift.sine and lead is not self:
             self._teachers[...] = lead._teachers
 
-    def errors(self, vectors: NDArray[Any]) -> Floats:
-        if isinstance(data := self.batch.setup.problem, Data):
-            return errors_on(data, vectors[..., : data.N])
+    def errors(self, vectors: NDArray[Any]) -> dict[str, Floats]:
+        source = self.batch.setup.source
+        if source.matrix:
+            return source.errors(vectors[..., : source.N])
         return training_errors(self, self._labellers, vectors)

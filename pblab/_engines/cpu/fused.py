@@ -7,14 +7,16 @@ even read: its sketch shows that F = 0.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch, Weights
+from pblab._engines.cpu.dense_inputs import training_errors
 from pblab._engines.cpu.loops import (
     SCALE,
     Learner,
@@ -23,7 +25,9 @@ from pblab._engines.cpu.loops import (
     array_at,
     doubles_at,
     eta_of,
+    inlined,
     is_sound,
+    keep_snapshot,
     modulation,
     offer_geometry,
     record,
@@ -33,7 +37,6 @@ from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.native_rule import interval_address
 from pblab._engines.cpu.overlaps import order_parameters
 from pblab._engines.cpu.packed import Page, add_input, input_on, masked_sums, offset_padding, page_for
-from pblab._engines.cpu.rows import training_errors
 from pblab._engines.cpu.sketch import (
     Labeller,
     Sketch,
@@ -54,123 +57,179 @@ _MOST_MOVING = 0.25  # share of the examples that move a student, above which it
 _RECENT = 128  # examples over which that share is averaged
 
 
+class _Span(NamedTuple):
+    """Some of a page's examples."""
+
+    start: int  # their places on the page
+    end: int
+    page_first: int  # the number of the page's first example
+    slice_first: int  # and that of the slice's
+
+
+@inlined
+def _fold_scale(student: Weights, N: int, scale: float) -> None:
+    for i in range(N):
+        student[i] *= scale
+
+
 @apart
-def _learn(
-    settings: Settings,
-    learner: Learner,
-    teacher: Weights,
-    page: Page,
-    padding: Weights,
-    first: int,
-    begin: int,
-    start: int,
-    end: int,
-) -> None:
-    """From the page's examples between `start` and `end`. The page's first is example `begin`."""
-    N, student, values = settings.N, array_at(learner.student, teacher, teacher.size), doubles_at(learner.values)
-    Q, student_sum, scale, decay = learner.Q, learner.sum, values[SCALE], learner.decay
-    length, moved, moves, ahead, next_part = math.sqrt(Q), True, 0, False, padding[0]
+def _learn(settings: Settings, learner: Learner, teacher: Weights, page: Page, padding: Weights, span: _Span) -> None:
+    student = array_at(learner.student, teacher, teacher.size)
+    values = doubles_at(learner.values)
+    decay = learner.decay
+    scale = values[SCALE]
+    Q = learner.Q  # these three are of the weights without their scale
+    weight_sum = learner.sum
+    length = math.sqrt(Q)
     sketch = Sketch(learner.sketch, learner.unit, learner.finest, learner.sketch_sum)
-    sketched, index = learner.on_interval != 0 and learner.moving < _MOST_MOVING, start
-    while index < end:
-        F = math.nan
+    uses_sketch = learner.on_interval != 0 and learner.moving < _MOST_MOVING
+    # A pass over the weights may also give the next example's masked sum.
+    knows_next_sum = False
+    next_sum = padding[0]  # of the weights' dtype
+    moved = True
+    updates = 0
+
+    index = span.start
+    while index < span.end:
         if moved and learner.reads_geometry:
             offer_geometry(learner, *order_parameters(student, teacher, settings.bias))
-        if sketched and not ahead:
+
+        # F comes from the sketch if that leaves no doubt, and else from the true field.
+        F = math.nan
+        if uses_sketch and not knows_next_sum:
             if sketch.unit < sketch.finest:
                 sketch = renewed(sketch, student)
-            index, F = skip_rests(learner, student, sketch, page, length, begin, index, end)
-            if index == end:
+            index, F = skip_rests(learner, student, sketch, page, length, span.page_first, index, span.end)
+            if index == span.end:
                 break
-        T, example = page.labels[index], begin + index
+        T = page.labels[index]
+        example = span.page_first + index
         if math.isnan(F):
-            if ahead:
-                part, ahead = next_part, False
+            if knows_next_sum:
+                own_sum = next_sum
+                knows_next_sum = False
             else:  # a student that has just stood still is likely to again, so the next field is taken along
-                (part, next_part), ahead = masked_sums(student, page, index), True
-            F = modulation(settings, learner, scale * length, scale * (2 * part - student_sum), T, example)
-        eta, moved = eta_of(learner, example - first), F != 0
+                own_sum, next_sum = masked_sums(student, page, index)
+                knows_next_sum = True
+            F = modulation(settings, learner, scale * length, scale * (2 * own_sum - weight_sum), T, example)
+
+        eta = eta_of(learner, example - span.slice_first)
         update_memory(settings, learner, T, F, eta, example)
+        moved = F != 0
         if decay:
             scale *= 1 - eta * decay
             if scale < _SMALLEST_SCALE:
-                for i in range(N):
-                    student[i] *= scale
-                scale, moved = 1.0, True
+                _fold_scale(student, settings.N, scale)
+                scale = 1.0
+                moved = True  # so that Q and the sum are measured again
         if moved:
-            step = eta / (N * scale) * T * F
+            step = eta / (settings.N * scale) * T * F
             offset_padding(student, input_on(page, index), step, padding)
-            if sketched:
-                Q, student_sum, sketch = add_and_sketch(student, input_on(page, index), step, sketch)
+            if uses_sketch:
+                Q, weight_sum, sketch = add_and_sketch(student, input_on(page, index), step, sketch)
             else:
-                Q, student_sum, next_part = add_input(student, page, index, step)
-            length, moves, ahead = math.sqrt(Q), moves + 1, not sketched
+                Q, weight_sum, next_sum = add_input(student, page, index, step)
+            knows_next_sum = not uses_sketch
+            length = math.sqrt(Q)
+            updates += 1
         if (moved or decay) and not is_sound(settings, Q * scale * scale):
             learner.failed_at = example + 1
             break
         index += 1
-    learner.Q, learner.sum, values[SCALE] = Q, student_sum, scale
-    learner.unit, learner.finest, learner.sketch_sum = sketch.unit * sketched, sketch.finest, sketch.sum
-    learner.moving += (moves - (end - start) * learner.moving) / (end - start + _RECENT)
+
+    values[SCALE] = scale
+    learner.Q = Q
+    learner.sum = weight_sum
+    learner.unit = sketch.unit if uses_sketch else 0.0  # or it is out of date
+    learner.finest = sketch.finest
+    learner.sketch_sum = sketch.sum
+    count = span.end - span.start
+    learner.moving += (updates - count * learner.moving) / (count + _RECENT)
+
+
+@inlined
+def _begin(learner: Learner, like: Weights, page: Page, room: NDArray[np.int16]) -> None:
+    """Measures what the loop keeps beside the weights."""
+    student = array_at(learner.student, like, like.size)
+    learner.Q, learner.sum, _ = add_input(student, page, 0, 0.0)
+    if learner.on_interval:
+        learner.sketch, learner.unit, learner.finest, learner.sketch_sum = first_sketch(room, student)
+
+
+@inlined
+def _record(settings: Settings, learner: Learner, teacher: Weights, stop: int) -> None:
+    student = array_at(learner.student, teacher, teacher.size)
+    scale = doubles_at(learner.values)[SCALE]
+    Q, R, S, across = order_parameters(student, teacher, settings.bias)
+    record(learner, stop, Q * scale * scale, R * scale, S * scale, across * scale)
+    keep_snapshot(settings, learner, stop, student)
 
 
 def _loop(
     settings: Settings, stream: Stream, first: int, stops: Integers, runs: Integers, table: Any, teachers: Weights
 ) -> None:
-    N, page, width = settings.N, page_for(settings.N), teachers.shape[1]
+    width = teachers.shape[1]
+    page = page_for(settings.N)
     padding = np.zeros(MAX_LANES, teachers.dtype)
-    room = room_for(1 + table.shape[1] * (N <= _LARGEST_SKETCHED), width)
-    for i in range(N, width):
+    for i in range(settings.N, width):
         padding[i - width] = 1
+    sketched_students = table.shape[1] if settings.N <= _LARGEST_SKETCHED else 0
+    room = room_for(sketched_students + 1, width)  # the last is the teacher's
+
     for row in range(runs.size):
-        teacher, run, example, learners = teachers[row], runs[row], first, table[row]
-        labeller = Labeller(teacher, add_input(teacher, page, 0, 0.0)[1], first_sketch(room[-1], teacher), settings.tie)
+        teacher = teachers[row]
+        learners = table[row]
+        _, teacher_sum, _ = add_input(teacher, page, 0, 0.0)
+        labeller = Labeller(teacher, teacher_sum, first_sketch(room[-1], teacher), settings.tie)
         for k, learner in enumerate(learners):
-            student = array_at(learner.student, teacher, width)
-            learner.Q, learner.sum, _ = add_input(student, page, 0, 0.0)
-            if learner.on_interval:
-                learner.sketch, learner.unit, learner.finest, learner.sketch_sum = first_sketch(room[k], student)
-        page_begin = page_end = first
+            _begin(learner, teacher, page, room[min(k, sketched_students)])
+        example = page_first = page_end = first
         for stop in range(stops.size):
             while example < stops[stop]:
                 if example == page_end:  # a page may span many stops
-                    page_begin, page_end = example, fill_page(stream, run, example, stops[-1], page, labeller)
-                start, end = example - page_begin, min(page_end, stops[stop]) - page_begin
+                    page_first = example
+                    page_end = fill_page(stream, runs[row], example, stops[-1], page, labeller)
+                end = min(page_end, stops[stop])
+                span = _Span(example - page_first, end - page_first, page_first, first)
                 for learner in learners:
                     if learner.failed_at == ALIVE:
-                        _learn(settings, learner, teacher, page, padding, first, page_begin, start, end)
-                example = page_begin + end
+                        _learn(settings, learner, teacher, page, padding, span)
+                example = end
             for learner in learners:
-                student, scale = array_at(learner.student, teacher, width), doubles_at(learner.values)[SCALE]
-                Q, R, S, across = order_parameters(student, teacher, settings.bias)
-                record(learner, stop, Q * scale * scale, R * scale, S * scale, across * scale)
-                if learner.snapshots:
-                    snapshot = array_at(learner.snapshots, teacher, stops.size * width)
-                    for i in range(N):
-                        snapshot[stop * width + i] = student[i]
+                _record(settings, learner, teacher, stop)
 
 
 class Fused(Native):
     name = "fused"
+    support = Support.of(
+        *("bias", "noise", "training_set", "teacher"),
+        *("schedule", "weight_decay", "student", "several students", "dtype=float64", "dtype=float32"),
+        *("t", "omega", "theta", "lambda1", "lambda2", "memory", "update_memory"),
+        limit="it runs compiled code on the CPU",
+    )
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        self._teachers, students = batch.weights(MAX_LANES)
+        N = batch.setup.N
+        teachers, students = batch.weights(MAX_LANES)
+        assert teachers is not None
+        self._teachers = teachers
         on_interval = interval_address(batch.setup.rule)  # whatever the settings, so that new ones compile nothing
-        if _SMALLEST_SKETCHED <= self.settings.N <= _LARGEST_SKETCHED and not batch.setup.weight_decay:
+        if _SMALLEST_SKETCHED <= N <= _LARGEST_SKETCHED and not batch.setup.weight_decay:
             self.learners["on_interval"] = on_interval
-        self.use(_loop, students, self._teachers)
-        self.arrays |= {"student": students[:, : self.settings.N], "teacher": self._teachers[:, : self.settings.N]}
+        self.use(_loop, students, teachers)
+        self.arrays |= {"student": students[:, :N], "teacher": teachers[:, :N]}
 
     def state(self) -> Arrays:
         if not self.batch.setup.weight_decay:
             return self.arrays
-        unscaled, scale = self.arrays["student"], self.values[:, SCALE, None]
+        unscaled = self.arrays["student"]
+        scale = self.values[:, SCALE, None]
         return self.arrays | {
             "student": (scale * unscaled).astype(unscaled.dtype),
             "unscaled": unscaled,
             "scale": scale,
         }
 
-    def errors(self, vectors: NDArray[Any]) -> Floats:
+    def errors(self, vectors: NDArray[Any]) -> dict[str, Floats]:
         return training_errors(self, self._teachers, vectors)

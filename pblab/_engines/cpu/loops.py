@@ -21,7 +21,14 @@ from pblab._sources.drift import Drift
 inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 apart = register_jitable(_nrt=False, error_model="numpy")
 
-for _function in (stream.five_rounds, stream.philox, stream.words, stream.flipped, normals.normal_pair):
+for _function in (
+    stream.five_rounds,
+    stream.philox,
+    stream.words,
+    stream.flipped,
+    stream.only_where,
+    normals.normal_pair,
+):
     inlined(_function)
 for _larger in (stream.permuted, stream.example_at, drift.drift_step):
     apart(_larger)
@@ -29,7 +36,7 @@ overload(stream.any_of)(lambda flags: lambda flags: flags)
 
 METHODS = ("forward", "on_interval", "update_memory", "update_weights", "measured_weights")  # 0 for one that it lacks
 _ARRAYS = ("student", "sketch", "values", "vectors", "etas", "records", "snapshots")
-_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta")
+_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta", "may_concentrate")
 # A loop's own, which last for one call.
 _NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving", "R", "d", "p", "J", "F")
 LEARNER = np.dtype(
@@ -40,14 +47,21 @@ LEARNER = np.dtype(
 Learner = Any
 
 _J, _U, _T, _TIME, _OMEGA, _THETA, _LAMBDA1 = map(SLOTS.index, ("J", "u", "T", "t", "omega", "theta", "lambda1"))
-_F, _ETA, _STEP, _SEEN, _NUMBERS = *map(SLOTS.index, ("F", "eta", "step", "seen")), len(SLOTS)
+_F, _ETA, _STEP, _SEEN = map(SLOTS.index, ("F", "eta", "step", "seen"))
+_NUMBERS = len(SLOTS)  # where the memory begins
 LAMBDA2, SHRINK, SCALE = map(SLOTS.index, ("lambda2", "shrink", "scale"))
+
+# What a learner writes at each stop. Its memory of one number follows.
+RECORDS = ("Q", "R", "S", "across", "concentration")
+_Q, _R, _S, _ACROSS, _CONCENTRATION = map(RECORDS.index, ("Q", "R", "S", "across", "concentration"))
+_RECORDED_NUMBERS = len(RECORDS)
 
 
 class Settings(NamedTuple):
     """The scalars that all learners share. They are arguments, so a change in them compiles nothing."""
 
     N: int
+    has_teacher: bool
     bias: float
     sigma: float
     gaussian: bool
@@ -63,7 +77,8 @@ def array_at(typing: Any, address: Any, like: Any, size: Any) -> Any:
     kind = types.Array(like.dtype, 1, "C")
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, itemsize = context.make_array(kind)(context, builder), ir.IntType(64)(like.dtype.bitwidth // 8)
+        array = context.make_array(kind)(context, builder)
+        itemsize = ir.IntType(64)(like.dtype.bitwidth // 8)
         populate_array(array, builder.inttoptr(args[0], array.data.type), [args[2]], [itemsize], itemsize, None)
         return array._getvalue()
 
@@ -92,7 +107,10 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
 def modulation(settings: Settings, learner: Learner, J: float, u: float, T: float, example: int) -> float:
     """F."""
     values = doubles_at(learner.values)
-    values[_J], values[_U], values[_T], values[_TIME] = J, u, T, example / settings.N
+    values[_J] = J
+    values[_U] = u
+    values[_T] = T
+    values[_TIME] = example / settings.N
     F: float = call(learner.forward, (values,))
     return F
 
@@ -119,7 +137,10 @@ def eta_of(learner: Learner, place: int) -> float:
 def offer_example(settings: Settings, learner: Learner, T: float, F: float, eta: float, example: int) -> None:
     """Makes the rest of the example known to `update_weights` and `update_memory`."""
     values = doubles_at(learner.values)
-    values[_F], values[_ETA], values[_STEP], values[_SEEN] = F, eta, eta / settings.N * T * F, example
+    values[_F] = F
+    values[_ETA] = eta
+    values[_STEP] = eta / settings.N * T * F
+    values[_SEEN] = example
 
 
 @inlined
@@ -132,18 +153,42 @@ def update_memory(settings: Settings, learner: Learner, T: float, F: float, eta:
 @inlined
 def offer_geometry(learner: Learner, Q: float, R: float, S: float, across: float) -> None:
     """Makes ω, θ and λ₁ known to the rule."""
-    values, length = doubles_at(learner.values), math.sqrt(Q) if Q != 0 else math.inf
-    values[_OMEGA], values[_LAMBDA1] = min(max(R / length, -1.0), 1.0), S / length
+    values = doubles_at(learner.values)
+    length = math.sqrt(Q) if Q != 0 else math.inf
+    values[_OMEGA] = min(max(R / length, -1.0), 1.0)
+    values[_LAMBDA1] = S / length
     if learner.reads_theta:
         values[_THETA] = math.atan2(across, R) if Q != 0 else math.pi / 2
 
 
 @inlined
+def _records_at(learner: Learner, stop: int) -> Any:
+    return doubles_at(learner.records + 8 * stop * (_RECORDED_NUMBERS + learner.numbers))
+
+
+@inlined
 def record(learner: Learner, stop: int, Q: float, R: float, S: float, across: float) -> None:
-    row = doubles_at(learner.records + 8 * stop * (4 + learner.numbers))
-    row[0], row[1], row[2], row[3] = Q, R, S, across
+    row = _records_at(learner, stop)
+    row[_Q] = Q
+    row[_R] = R
+    row[_S] = S
+    row[_ACROSS] = across
     for k in range(learner.numbers):
-        row[4 + k] = doubles_at(learner.values)[_NUMBERS + k]
+        row[_RECORDED_NUMBERS + k] = doubles_at(learner.values)[_NUMBERS + k]
+
+
+@inlined
+def record_concentration(learner: Learner, stop: int, value: float) -> None:
+    _records_at(learner, stop)[_CONCENTRATION] = value
+
+
+@inlined
+def keep_snapshot(settings: Settings, learner: Learner, stop: int, vector: Any) -> None:
+    """For counting its errors later, where examples come again."""
+    if learner.snapshots:
+        snapshot = array_at(learner.snapshots + stop * vector.size * vector.itemsize, vector, vector.size)
+        for i in range(settings.N):
+            snapshot[i] = vector[i]
 
 
 @inlined

@@ -16,8 +16,9 @@ import numpy as np
 from numba import types
 
 from pblab._compiler.for_numba import SLOTS, interval_source, sources
+from pblab._core.support import Unsupported
 from pblab._core.validation import Floats
-from pblab._engines.base import Unavailable, is_same, program_of, require_same
+from pblab._engines.base import is_same, program_of, require_same
 from pblab._engines.cpu.cache import cached, digest
 from pblab._engines.cpu.vectors import accumulate, prefer_wide_vectors
 from pblab._rule import probes
@@ -38,14 +39,14 @@ def rule_sources(rule: ValidatedRule) -> dict[str, str]:
 def first_values(rule: ValidatedRule) -> Floats:
     """A run's `values` before its first example."""
     constants = (value for program in rule.programs.values() for value in program.constants)
-    slots = (float(name in ("shrink", "scale")) for name in SLOTS)
+    slots = (1.0 if name in ("shrink", "scale") else 0.0 for name in SLOTS)
     return np.array([*slots, *(memory.initial for memory in rule.numbers), *constants])
 
 
 def native_rule(rule: ValidatedRule) -> dict[str, Any]:
     """Each compiled method, once it has given the module's values on the probes."""
     if numba.config.DISABLE_JIT:
-        raise Unavailable("the variable NUMBA_DISABLE_JIT switches the compiler off")
+        raise Unsupported("the variable NUMBA_DISABLE_JIT switches the compiler off")
     if rule not in _checked:
         functions = {}
         for method, source in rule_sources(rule).items():
@@ -100,8 +101,10 @@ def _function(rule: ValidatedRule, method: str, source: str) -> Any:
 
 
 def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
-    file, over_weights = folder / "rule.py" if folder else Path("<rule>"), method.endswith("weights")
-    source = source.replace(":\n", ":\n    prefer_wide_vectors()\n", over_weights)
+    file = folder / "rule.py" if folder else Path("<rule>")
+    over_weights = method.endswith("weights")
+    if over_weights:
+        source = source.replace(":\n", ":\n    prefer_wide_vectors()\n", 1)
     if folder and not file.exists():
         file.write_text(source)
     namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np, "real": getattr(np, real)}
@@ -119,14 +122,16 @@ def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
 
 def native_outputs(rule: ValidatedRule, method: str, function: Any, inputs: dict[str, Floats]) -> dict[str, Floats]:
     """What `contract.outputs` gives, and the memory that was not assigned."""
-    names, shape = (*SLOTS, *(memory.symbol for memory in rule.numbers)), inputs["J"].shape
+    names = (*SLOTS, *(memory.symbol for memory in rule.numbers))
+    shape = inputs["J"].shape
     values = np.tile(first_values(rule), (shape[0], 1))
     for name in inputs.keys() & names:
         values[:, names.index(name)] = inputs[name].ravel()
     found = {name: values[:, place].reshape(shape) for place, name in enumerate(names)}
     if not method.endswith("weights"):
         return found | {"F": np.array([function.ctypes(pointer_of(row)) for row in values])}
-    symbols, N = ("student", "xi", *(memory.symbol for memory in rule.vectors)), inputs["xi"].shape[1]
+    symbols = ("student", "xi", *(memory.symbol for memory in rule.vectors))
+    N = inputs["xi"].shape[1]
     vectors = np.stack([inputs[name] for name in symbols], 1).astype(str(rule.dtype).removeprefix("torch."))
     for row, own in zip(values, vectors, strict=True):
         function.ctypes(*map(pointer_of, (row, own[0], own[1], own[2:])), N, N)

@@ -16,7 +16,8 @@ from pblab._engines.cpu.loops import inlined
 from pblab._engines.cpu.vectors import ROW_LENGTH, gather_rows, reinterpreted
 
 TAIL_BITS = 41  # and one for the sign: three numbers fit in a block of 128, and reach 7.2 standard deviations
-_PIECE_BITS, _DEGREE = 4, 5
+_PIECE_BITS = 4
+_DEGREE = 5
 _FRACTION_BITS = 52 - _PIECE_BITS
 _EXPONENT_OF_ONE = 1023  # as a float64 stores it
 

@@ -56,12 +56,16 @@ def page_for(N: int) -> Page:
     blocks = (N + BLOCK_BITS - 1) // BLOCK_BITS
     examples = max(_BLOCKS // blocks // AT_ONCE, 1) * AT_ONCE
     size = (examples * blocks + MAX_LANES - 1) // MAX_LANES * MAX_LANES
-    example_of, place_of = np.empty(size, np.int64), np.empty(size, np.int64)
+    example_of = np.empty(size, np.int64)
+    place_of = np.empty(size, np.int64)
     for block in range(size):
         example_of[block], place_of[block] = divmod(block, blocks)
-    bits, chosen = np.zeros((size + AT_ONCE * blocks) * _BLOCK_BYTES, np.uint8), np.zeros(size // blocks + 1, np.int64)
-    undecided, stragglers = np.zeros(2 * size, np.int64), np.zeros(size + MAX_LANES, np.int64)
-    labels, fields = np.empty(examples), np.empty(AT_ONCE)
+    bits = np.zeros((size + AT_ONCE * blocks) * _BLOCK_BYTES, np.uint8)
+    chosen = np.zeros(size // blocks + 1, np.int64)
+    undecided = np.zeros(2 * size, np.int64)
+    stragglers = np.zeros(size + MAX_LANES, np.int64)
+    labels = np.empty(examples)
+    fields = np.empty(AT_ONCE)
     return Page(bits, example_of, place_of, chosen, labels, fields, examples, blocks, undecided, stragglers)
 
 
@@ -87,9 +91,12 @@ def _digit(stream: Stream, run: int, examples: Any, places: Any, digit: int, sta
 @apart
 def draw(stream: Stream, run: int, count: int, page: Page) -> None:
     """The chosen inputs. Uniform numbers are compared with the threshold from the leading digit down."""
-    width, blocks, half = lanes(page.place_of), count * page.blocks, page.place_of.size
+    width = lanes(page.place_of)
+    blocks = count * page.blocks
+    half = page.place_of.size
     for block in range(0, blocks, width):
-        which, places = load(page.example_of, block), load(page.place_of, block)
+        which = load(page.example_of, block)
+        places = load(page.place_of, block)
         examples = gather(page.chosen, which) if stream.size else page.chosen[0] + which
         state = (places & 0, places & 0, places | -1, places | -1)
         for digit in range(min(stream.digits, _SURE_DIGITS)):
@@ -105,8 +112,11 @@ def draw(stream: Stream, run: int, count: int, page: Page) -> None:
 @inlined
 def _finish(stream: Stream, run: int, blocks: int, page: Page) -> None:
     """Gathers the blocks that still have an undecided entry, so that further digits are drawn for those alone."""
-    width, half, count = lanes(page.place_of), page.place_of.size, 0
-    result, undecided = array_at(page.bits.ctypes.data, page.chosen, 2 * half), page.undecided
+    width = lanes(page.place_of)
+    half = page.place_of.size
+    count = 0
+    result = array_at(page.bits.ctypes.data, page.chosen, 2 * half)
+    undecided = page.undecided
     for block in range(blocks):
         page.stragglers[np.uint64(count)] = block
         count += (undecided[block] | undecided[np.uint64(half + block)]) != 0
@@ -114,7 +124,8 @@ def _finish(stream: Stream, run: int, blocks: int, page: Page) -> None:
         page.stragglers[k] = page.stragglers[max(count - 1, 0)]
     for first in range(0, count, width):
         at = load(page.stragglers, first)
-        examples, places = gather(page.chosen, gather(page.example_of, at)), gather(page.place_of, at)
+        examples = gather(page.chosen, gather(page.example_of, at))
+        places = gather(page.place_of, at)
         state = (
             gather(result, at + at),
             gather(result, at + at + 1),
@@ -146,18 +157,21 @@ def masked_sum(weights: Weights, bits: Bits) -> Any:
 @inlined
 def masked_sums(weights: Weights, page: Page, index: int) -> tuple[Any, Any]:
     """For this input and the next. Loading the weights is the main cost, so two take little longer than one."""
-    bits, next_bits = input_on(page, index), input_on(page, index + 1)
+    bits = input_on(page, index)
+    next_bits = input_on(page, index + 1)
     sums = next_sums = filled(weights, 0)
     for k in range(weights.size // lanes(weights)):
         some = load(weights, k * lanes(weights))
-        sums, next_sums = add_where(bits, k, sums, some), add_where(next_bits, k, next_sums, some)
+        sums = add_where(bits, k, sums, some)
+        next_sums = add_where(next_bits, k, next_sums, some)
     return total(sums), total(next_sums)
 
 
 @inlined
 def offset_padding(weights: Weights, bits: Bits, step: float, padding: Weights) -> None:
     """So that the weights past N are 0 again once step·ξ has been added. `padding` marks them among the last."""
-    width, first = lanes(weights), weights.size - MAX_LANES
+    width = lanes(weights)
+    first = weights.size - MAX_LANES
     for i in range(0, MAX_LANES, width):
         offset = signed(bits, (first + i) // width, filled(weights, -step)) * load(padding, i)
         store(weights, first + i, load(weights, first + i) + offset)
@@ -166,10 +180,14 @@ def offset_padding(weights: Weights, bits: Bits, step: float, padding: Weights) 
 @inlined
 def add_input(weights: Weights, page: Page, index: int, step: float) -> tuple[float, float, float]:
     """Adds step·ξ. Returns the sums of the squares and of the weights, and the next input's `masked_sum`."""
-    bits, next_bits, size = input_on(page, index), input_on(page, index + 1), filled(weights, step)
+    bits = input_on(page, index)
+    next_bits = input_on(page, index + 1)
+    size = filled(weights, step)
     squares = plain = masked = filled(weights, 0)
     for k in range(weights.size // lanes(weights)):
         new = load(weights, k * lanes(weights)) + signed(bits, k, size)
         store(weights, k * lanes(weights), new)
-        squares, plain, masked = add_product(squares, new, new), plain + new, add_where(next_bits, k, masked, new)
+        squares = add_product(squares, new, new)
+        plain = plain + new
+        masked = add_where(next_bits, k, masked, new)
     return np.float64(total(squares)), np.float64(total(plain)), total(masked)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pblab._core.problem import bias_direction, bias_length, start_in_frame
+from pblab._core.support import Support
 from pblab._core.validation import Floats, Integers
-from pblab._engines.base import ALIVE, Unavailable
+from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch
 from pblab._engines.cpu.loops import (
     Learner,
@@ -30,7 +31,6 @@ from pblab._engines.cpu.loops import (
 from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.normal import normals, quantile_table
 from pblab._engines.cpu.vectors import filled, lane_numbers, lanes, load, pointer_to, store
-from pblab._rule.setup import LearningSetup
 from pblab._sources.stream import Stream, words
 
 _GROUP = 16  # runs that take each example together, so that none waits for its own rule and square roots
@@ -52,9 +52,13 @@ class _Group(NamedTuple):
 
 @inlined
 def _draw(settings: Settings, stream: Stream, group: _Group, row: int, first: int) -> None:
-    run, page, bits, sigma = group.runs[row], group.pages[row], group.bits, settings.sigma
+    run = group.runs[row]
+    page = group.pages[row]
+    bits = group.bits
+    sigma = settings.sigma
     for k in range(0, _PAGE, lanes(bits)):
-        zero, examples = filled(bits, 0), lane_numbers(bits) + (first + k)
+        zero = filled(bits, 0)
+        examples = lane_numbers(bits) + (first + k)
         w0, w1, w2, w3 = words(stream.fields_key, zero + run, examples, zero, 0)
         store(bits, _Y + k, w0 << 10 | w3 & 1023)
         store(bits, _ALONG_D + k, w1 << 10 | w3 >> 10 & 1023)
@@ -66,21 +70,27 @@ def _draw(settings: Settings, stream: Stream, group: _Group, row: int, first: in
             store(bits, _TURN + k, w0 << 10 | w3 & 1023)
     for k in range(0, _LABEL if settings.drift.sine else _TURN, lanes(bits)):
         store(page, k, normals(group.quantiles, load(bits, k)))
-    lambda2, along_D = group.means[row, 0], group.means[row, 1]
+    lambda2 = group.means[row, 0]
+    along_D = group.means[row, 1]
     for k in range(_PAGE):
-        page[_Y + k] = y = lambda2 + sigma * page[_Y + k]
-        page[_LABEL + k] = math.copysign(1.0, y) * (1 - 2 * (bits[_LABEL + k] < stream.flip_below))
-        page[_ALONG_D + k], page[_ALONG_C + k] = along_D + sigma * page[_ALONG_D + k], sigma * page[_ALONG_C + k]
-    for k in range(_PAGE if settings.drift.sine else 0):
-        page[_TURN + k] = min(max(page[_TURN + k] / math.sqrt(settings.N - 2), -1.0), 1.0)
+        y = lambda2 + sigma * page[_Y + k]
+        page[_Y + k] = y
+        page[_LABEL + k] = math.copysign(1.0, -y if bits[_LABEL + k] < stream.flip_below else y)
+        page[_ALONG_D + k] = along_D + sigma * page[_ALONG_D + k]
+        page[_ALONG_C + k] = sigma * page[_ALONG_C + k]
+    if settings.drift.sine:
+        for k in range(_PAGE):
+            page[_TURN + k] = min(max(page[_TURN + k] / math.sqrt(settings.N - 2), -1.0), 1.0)
 
 
 @inlined
 def _drifted(settings: Settings, lambda2: float, R: float, d: float, p: float, x: float) -> tuple[float, float, float]:
     """The same student in the frame of the next teacher. x is the cosine between C and where the teacher turns."""
-    drift, b = settings.drift, lambda2 * settings.drift.per_lambda2
+    drift = settings.drift
+    b = lambda2 * settings.drift.per_lambda2
     c = math.sqrt(max(1 - b * b, 0.0))
-    along_A, beside_A = b * R + c * d, c * R - b * d
+    along_A = b * R + c * d
+    beside_A = c * R - b * d
     turned = drift.cosine * beside_A + drift.sine * p * x
     p = math.sqrt((drift.cosine * p * x - drift.sine * beside_A) ** 2 + p * p * (1 - x * x))
     return b * along_A + c * turned, c * along_A - b * turned, p
@@ -89,22 +99,32 @@ def _drifted(settings: Settings, lambda2: float, R: float, d: float, p: float, x
 @inlined
 def _overlaps(learner: Learner, mean: Floats) -> tuple[float, float, float, float]:
     """Q, R, S and the length across the teacher."""
-    R, d, p = learner.R, learner.d, learner.p
+    R = learner.R
+    d = learner.d
+    p = learner.p
     return R * R + d * d + p * p, R, mean[0] * R + mean[1] * d, math.sqrt(d * d + p * p)
 
 
 @inlined
 def _update(settings: Settings, group: _Group, row: int, column: int, k: int, eta: float, example: int) -> None:
-    learner, drawn = group.table[row, column], pointer_to(group.pages, row * _PAGE_SIZE + k)
-    y, along_D, along_C = drawn[_Y], drawn[_ALONG_D], drawn[_ALONG_C]
-    step, shrink = eta / settings.N * drawn[_LABEL] * learner.F, 1 - eta * learner.decay
+    learner = group.table[row, column]
+    drawn = pointer_to(group.pages, row * _PAGE_SIZE + k)
+    y = drawn[_Y]
+    along_D = drawn[_ALONG_D]
+    along_C = drawn[_ALONG_C]
+    step = eta / settings.N * drawn[_LABEL] * learner.F
+    shrink = 1 - eta * learner.decay
     elsewhere = max(settings.N - y * y - along_D * along_D - along_C * along_C, 0.0)
-    R, d = shrink * learner.R + step * y, shrink * learner.d + step * along_D
+    R = shrink * learner.R + step * y
+    d = shrink * learner.d + step * along_D
     p = math.sqrt((shrink * learner.p + step * along_C) ** 2 + step * step * elsewhere)
     if settings.drift.sine:
         R, d, p = _drifted(settings, group.means[row, 0], R, d, p, drawn[_TURN])
     Q = R * R + d * d + p * p
-    learner.R, learner.d, learner.p, learner.J = R, d, p, math.sqrt(Q)
+    learner.R = R
+    learner.d = d
+    learner.p = p
+    learner.J = math.sqrt(Q)
     if not is_sound(settings, Q):
         learner.failed_at = example + 1
 
@@ -123,21 +143,27 @@ def _list_moving(group: _Group, column: int, always: bool) -> int:
 @inlined
 def _learn(settings: Settings, group: _Group, column: int, first: int, begin: int, end: int) -> None:
     """One column of learners, from these examples of the present pages."""
-    table, lead, rows = group.table, group.table[0, column], group.runs.size
+    table = group.table
+    lead = group.table[0, column]
+    rows = group.runs.size
     always = lead.decay != 0 or settings.drift.sine != 0
     for example in range(begin, end):
-        eta, k = eta_of(lead, example - first), (example - first) & (_PAGE - 1)
-        for row in range(rows if lead.reads_geometry else 0):
-            offer_geometry(table[row, column], *_overlaps(table[row, column], group.means[row]))
+        eta = eta_of(lead, example - first)
+        k = (example - first) & (_PAGE - 1)
+        if lead.reads_geometry:
+            for row in range(rows):
+                offer_geometry(table[row, column], *_overlaps(table[row, column], group.means[row]))
         for row in range(rows):
-            learner, drawn = table[row, column], pointer_to(group.pages, row * _PAGE_SIZE + k)
+            learner = table[row, column]
+            drawn = pointer_to(group.pages, row * _PAGE_SIZE + k)
             if learner.failed_at == ALIVE:
                 u = learner.R * drawn[_Y] + learner.d * drawn[_ALONG_D] + learner.p * drawn[_ALONG_C]
                 learner.F = modulation(settings, learner, learner.J, u, drawn[_LABEL], example)
-        for row in range(rows if lead.update_memory else 0):
-            learner = table[row, column]
-            if learner.failed_at == ALIVE:
-                update_memory(settings, learner, group.pages[row, _LABEL + k], learner.F, eta, example)
+        if lead.update_memory:
+            for row in range(rows):
+                learner = table[row, column]
+                if learner.failed_at == ALIVE:
+                    update_memory(settings, learner, group.pages[row, _LABEL + k], learner.F, eta, example)
         for place in range(_list_moving(group, column, always)):
             _update(settings, group, group.moving[place], column, k, eta, example)
 
@@ -148,7 +174,9 @@ def _advance(settings: Settings, stream: Stream, first: int, stops: Integers, gr
     for row in range(group.runs.size):
         for learner in group.table[row]:
             coordinates = doubles_at(learner.student)
-            learner.R, learner.d, learner.p = coordinates[0], coordinates[1], coordinates[2]
+            learner.R = coordinates[0]
+            learner.d = coordinates[1]
+            learner.p = coordinates[2]
             learner.J = math.sqrt(_overlaps(learner, group.means[row])[0])
     for stop in range(stops.size):
         while example < stops[stop]:
@@ -175,7 +203,9 @@ def _loop(
     means: Floats,
     quantiles: Floats,
 ) -> None:
-    pages, bits, moving = np.zeros((_GROUP, _PAGE_SIZE)), np.zeros(_PAGE_SIZE, np.int64), np.zeros(_GROUP, np.uint32)
+    pages = np.zeros((_GROUP, _PAGE_SIZE))
+    bits = np.zeros(_PAGE_SIZE, np.int64)
+    moving = np.zeros(_GROUP, np.uint32)
     own = table.copy()  # or two threads would write to one cache line on every example
     for row in range(0, runs.size, _GROUP):
         rows = slice(row, row + _GROUP)
@@ -183,26 +213,28 @@ def _loop(
         _advance(settings, stream, first, stops, group)
     for row in range(runs.size):
         for column, learner in enumerate(own[row]):
-            coordinates, table[row, column].failed_at = doubles_at(learner.student), learner.failed_at
-            coordinates[0], coordinates[1], coordinates[2] = learner.R, learner.d, learner.p
+            coordinates = doubles_at(learner.student)
+            table[row, column].failed_at = learner.failed_at
+            coordinates[0] = learner.R
+            coordinates[1] = learner.d
+            coordinates[2] = learner.p
 
 
 class Reduced(Native):
-    name, runs_together = "reduced", _GROUP
-
-    @staticmethod
-    def check(setup: LearningSetup) -> None:
-        """Raises Unavailable for what needs real weights or inputs."""
-        if setup.is_finite:
-            raise Unavailable("it draws a fresh input for each step, so it cannot take data or a training set")
-        if setup.student is not None or setup.teacher is not None:
-            raise Unavailable("it has no weights, so it cannot take a given student or teacher")
-        for method in (method for method in setup.rule.methods if method.endswith("weights")):
-            raise Unavailable(f"it has no weights, and {setup.rule.description['rule']} defines {method}")
+    name = "reduced"
+    support = Support.of(
+        *("bias", "noise", "inputs=gaussian", "drift", "schedule", "weight_decay", "dtype=float64", "dtype=float32"),
+        *("t", "omega", "theta", "lambda1", "lambda2", "memory", "update_memory"),
+        limit="it runs compiled code on the CPU, has no weights, and draws a fresh input for each step",
+    )
+    has_weights = False
+    runs_together = _GROUP
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        problem, start, overlaps = batch.setup.synthetic, batch.setup.start, batch.lambda2().tolist()
+        problem = batch.setup.source.problem
+        start = batch.setup.start
+        overlaps = batch.lambda2().tolist()
         means = np.array([(value, bias_direction(problem, value)[1] * bias_length(problem)) for value in overlaps])
         self.arrays["coordinates"] = np.array([start_in_frame(problem, start, value) for value in overlaps])
         self.use(_loop, self.arrays["coordinates"], means, shared=(quantile_table(),))

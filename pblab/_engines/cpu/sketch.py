@@ -54,20 +54,30 @@ def room_for(count: int, width: int) -> NDArray[np.int16]:
 @inlined
 def add_and_sketch(weights: Weights, bits: Bits, step: float, old: Sketch) -> tuple[float, float, Sketch]:
     """Adds step·ξ, and sketches the result in the same pass. Returns also the sums of its squares and of itself."""
-    integers, width, info = array_at(old.address, np.int16, weights.size), lanes(weights), np.finfo(weights.dtype)
-    size, unit, heaviest, whole = filled(weights, step), _HEADROOM * old.finest, 0.0, 0
+    integers = array_at(old.address, np.int16, weights.size)
+    width = lanes(weights)
+    info = np.finfo(weights.dtype)
+    size = filled(weights, step)
+    unit = _HEADROOM * old.finest
+    heaviest = 0.0
+    whole = 0
     squares = plain = filled(weights, 0)
     for first in range(0, weights.size, _SPAN):
-        before, sums = squares, rounded(filled(weights, 0), 0.0)
+        before = squares
+        sums = rounded(filled(weights, 0), 0.0)
         for k in range(first // width, min(first + _SPAN, weights.size) // width):
             new = load(weights, k * width) + signed(bits, k, size)
             some = rounded(new, 1 / unit)
             store(weights, k * width, new)
             store(integers, k * width, some)
-            squares, plain, sums = add_product(squares, new, new), plain + new, sums + some
-        heaviest, whole = max(heaviest, largest(squares - before)), whole + total(widened(sums))
+            squares = add_product(squares, new, new)
+            plain = plain + new
+            sums = sums + some
+        heaviest = max(heaviest, largest(squares - before))
+        whole = whole + total(widened(sums))
     # Cauchy and Schwarz bound a lane's sum. A lane of the integers has 32 terms, which may come from two of these.
-    Q, terms = np.float64(total(squares)), max(_SPAN // width, width * _SPAN // lanes(integers) ** 2)
+    Q = np.float64(total(squares))
+    terms = max(_SPAN // width, width * _SPAN // lanes(integers) ** 2)
     finest = math.sqrt(terms * (heaviest + terms * (info.eps * Q + info.tiny))) / (2**15 - terms)
     return Q, np.float64(total(plain)), Sketch(old.address, unit, finest, float(whole))
 
@@ -90,7 +100,11 @@ def first_sketch(room: NDArray[np.int16], weights: Weights) -> Sketch:
 @inlined
 def estimate(sketch: Sketch, size: int, page: Page, index: int) -> tuple[float, ...]:
     """In the sketch's unit, for AT_ONCE inputs from this one on."""
-    integers, a, b, c, d = array_at(sketch.address, np.int16, size), 0, 0, 0, 0
+    integers = array_at(sketch.address, np.int16, size)
+    a = 0
+    b = 0
+    c = 0
+    d = 0
     for first in range(0, size, _SPAN):
         A = B = C = D = filled(integers, 0)
         for k in range(first // lanes(integers), min(first + _SPAN, size) // lanes(integers)):
@@ -108,12 +122,15 @@ def skip_rests(
 ) -> tuple[int, float]:
     """From `index` to the first example whose F is not certain to be 0, or to `count`. Returns that, and F or NaN."""
     # The field that the rule would get has its own rounding, in proportion to the sum of the weights' sizes.
-    additions, mass = student.size / lanes(student) + 8, 2**10 * (student.size + _SPAN)
+    additions = student.size / lanes(student) + 8
+    mass = 2**10 * (student.size + _SPAN)
     doubt = sketch.unit * (_ROUNDING * student.size + 2 * additions * np.finfo(student.dtype).eps * mass)
     while index < count:
         for k, rough in enumerate(estimate(sketch, student.size, page, index)):
             page.fields[k] = sketch.unit * rough
-        some, fields, labels = min(AT_ONCE, count - index), pointer_to(page.fields, 0), pointer_to(page.labels, index)
+        some = min(AT_ONCE, count - index)
+        fields = pointer_to(page.fields, 0)
+        labels = pointer_to(page.labels, index)
         rests, F = count_rests(learner, J, fields, labels, doubt, begin + index, some)
         if rests < some:
             return index + rests, F
@@ -131,7 +148,9 @@ class Labeller(NamedTuple):
 @inlined
 def fill_page(stream: Stream, run: int, first: int, last: int, page: Page, labeller: Labeller) -> int:
     """Draws and labels as many examples from `first` up to `last` as the page holds. Returns where they end."""
-    (teacher, teacher_sum, sketch, tie), labels, count = labeller, page.labels, min(page.examples, last - first)
+    teacher, teacher_sum, sketch, tie = labeller
+    labels = page.labels
+    count = min(page.examples, last - first)
     choose(stream, run, first, count, page)
     draw(stream, run, count, page)
     for k in range(0, count, AT_ONCE):
@@ -143,5 +162,5 @@ def fill_page(stream: Stream, run: int, first: int, last: int, page: Page, label
             positive = 2 * masked_sum(teacher, input_on(page, k)) - teacher_sum >= -tie
         if stream.flip_below:
             positive ^= flipped(stream, run, page.chosen[k])
-        labels[k] = 2 * positive - 1
+        labels[k] = 1.0 if positive else -1.0
     return first + count

@@ -18,12 +18,14 @@ HAS_MASK_REGISTERS = "+avx512f" in target()[2]
 MAX_LANES = 64
 ROW_LENGTH = 8  # for `gather_rows`. It divides the lanes of every vector
 
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
 
 
 class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(name=f"Vector({dtype}, {count})")
 
 
@@ -159,7 +161,8 @@ def reinterpreted(typing: Any, vector: Any) -> Any:
 @intrinsic
 def rounded(typing: Any, vector: Any, factor: Any) -> Any:
     """The nearest int16 to each lane times the factor. Added to 1.5 × 2^digits, it ends up in the lowest bits."""
-    result, bits = Vector(types.int16, vector.count), vector.dtype.bitwidth
+    result = Vector(types.int16, vector.count)
+    bits = vector.dtype.bitwidth
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         shift = args[0].type([1.5 * 2.0 ** (52 if bits == 64 else 23)] * vector.count)
@@ -250,7 +253,9 @@ def signed(typing: Any, bits: Any, index: Any, vector: Any) -> Any:
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = builder.gep(builder.bitcast(args[0], ir.IntType(vector.count).as_pointer()), [args[1]])
-        mask, plus, minus = builder.load(pointer, align=1), args[2], builder.fneg(args[2])
+        mask = builder.load(pointer, align=1)
+        plus = args[2]
+        minus = builder.fneg(args[2])
         if HAS_MASK_REGISTERS:
             return builder.select(builder.bitcast(mask, ir.VectorType(ir.IntType(1), vector.count)), plus, minus)
         return _multiply_add(builder, _zeros_and_ones(context, builder, mask, vector), builder.fadd(plus, plus), minus)
@@ -260,7 +265,8 @@ def signed(typing: Any, bits: Any, index: Any, vector: Any) -> Any:
 
 def _are_set(context: Any, builder: Any, pointer: Any, vector: Vector) -> Any:
     """Each lane gets a copy of its 16 bits, and tests its own."""
-    piece, words = Vector(types.int16, 16), builder.bitcast(pointer, ir.IntType(16).as_pointer())
+    piece = Vector(types.int16, 16)
+    words = builder.bitcast(pointer, ir.IntType(16).as_pointer())
     own = context.get_value_type(piece)([1 << bit for bit in range(16)])
     loaded = (builder.load(builder.gep(words, [_INT32(k)]), align=1) for k in range(vector.count // 16))
     copies = (_broadcast(context, builder, word, types.int16, piece) for word in loaded)
@@ -275,7 +281,8 @@ def _zeros_and_ones(context: Any, builder: Any, mask: Any, vector: Vector) -> An
     if name not in builder.module.globals:
         rows = [piece([float(row >> bit & 1) for bit in range(width)]) for row in range(2**width)]
         cgutils.global_constant(builder.module, name, ir.ArrayType(piece, len(rows))(rows)).align = 32
-    table, wide = builder.module.globals[name], builder.zext(mask, _INT64)
+    table = builder.module.globals[name]
+    wide = builder.zext(mask, _INT64)
     places = [builder.and_(builder.lshr(wide, _INT64(k)), _INT64(2**width - 1)) for k in range(0, vector.count, width)]
     return _joined(builder, [builder.load(builder.gep(table, [_INT32(0), place])) for place in places])
 
@@ -290,7 +297,8 @@ def _joined(builder: Any, pieces: list[Any]) -> Any:
 @intrinsic
 def any_set(typing: Any, vector: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name, kind = f"llvm.vector.reduce.or.v{vector.count}i64", ir.FunctionType(_INT64, [args[0].type])
+        name = f"llvm.vector.reduce.or.v{vector.count}i64"
+        kind = ir.FunctionType(_INT64, [args[0].type])
         union = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
         return builder.icmp_unsigned("!=", union, _INT64(0))
 

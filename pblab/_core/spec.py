@@ -1,0 +1,230 @@
+"""What decides a run's numbers, as one typed record. `Curves.meta` and the stored formats hold it as plain values."""
+
+import dataclasses
+import enum
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from pblab._core.identity import Identity, same_rule, same_schedule
+from pblab._core.problem import Problem, Start
+from pblab._core.support import Needs
+
+_SAME_WEIGHTS = "To carry on, seed random ones as before, or load those of pblab.load(out).state_dict"
+
+
+class Column(enum.Enum):
+    """When tables show a setting."""
+
+    ALWAYS = enum.auto()
+    IF_USED = enum.auto()
+    NEVER = enum.auto()
+
+
+class Role(NamedTuple):
+    """What a setting is to the rest of pblab. The defaults are the careful ones.
+
+    Attributes:
+        need: In words, what a value other than the default asks of an engine or a solver. "{}" stands for the value,
+            and makes each value a need of its own. None is for a setting whose every value works everywhere.
+        axis: A sweep takes several values of it.
+        blocks_resume: A folder with another value holds another run.
+        optional: `meta` leaves it out where it is None.
+    """
+
+    need: str | None = "this setting"
+    axis: bool = False
+    blocks_resume: bool = True
+    column: Column = Column.IF_USED
+    optional: bool = False
+
+
+def _setting(default: Any = None, **role: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"role": Role(**role)})
+
+
+def _column(default: Any = None, **role: Any) -> Any:
+    return _setting(default, **{"need": None, "column": Column.ALWAYS} | role)
+
+
+def _unlisted(default: Any = None, **role: Any) -> Any:
+    return _setting(default, **{"need": None, "column": Column.NEVER} | role)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    """The fields are in the order of a table's columns. A theory leaves those of a simulation None.
+
+    Attributes:
+        source: The rule's own text.
+        memory: "run" or "weight" for each of the rule's.
+        eta: The number, or a few words for a schedule.
+        student, teacher, data: Digests of what was given.
+        further: Those fields of a `Problem` that are in use, and are not declared here.
+        identity: By which a folder knows the rule and the schedule. `Curves.meta` leaves it out.
+        uses: The needs of the rule and of the schedule. They are not stored.
+    """
+
+    rule: str = _unlisted("", blocks_resume=False)
+    parameters: Mapping[str, Any] = _unlisted()
+    formula: str = _unlisted("", blocks_resume=False)
+    source: str = _unlisted("", blocks_resume=False)
+    memory: Mapping[str, str] = _unlisted()
+
+    N: int = _column(Problem.N, axis=True)
+    bias: float = _column(Problem.bias, axis=True, need="a bias")
+    lambda2: float | None = _column(Problem.lambda2, axis=True)
+    noise: float = _column(Problem.noise, axis=True, need="label noise")
+    eta: float | str = _column(1.0, axis=True)
+    Q0: float = _column(Start.Q)
+    R0: float = _column(Start.R)
+    S0: float = _column(Start.S)
+    runs: range | None = _column(optional=True)
+    seed: int | None = _column(optional=True)
+    engine: str | None = _column(optional=True)
+    dtype: str | None = _column(optional=True, need="{}")
+
+    inputs: str = _setting(Problem.inputs, axis=True, need="{} inputs")
+    training_set: int | None = _setting(Problem.training_set, axis=True, need="a finite training set")
+    drift: float = _setting(Problem.drift, axis=True, need="a drifting teacher")
+    weight_decay: float = _setting(0.0, axis=True, need="weight decay")
+    student: str | None = _setting(need="a given student")
+    teacher: str | None = _setting(need="a given teacher")
+    data: str | None = _setting(need="a data set")
+    order: str | None = _setting(need="the order {}")
+    further: Mapping[str, Any] | None = _unlisted(optional=True)
+
+    data_name: str | None = _unlisted(optional=True, blocks_resume=False)
+    device: str | None = _unlisted(optional=True, blocks_resume=False)
+    method: str | None = _unlisted(optional=True)
+    versions: Mapping[str, str] | None = _unlisted(optional=True, blocks_resume=False)
+    identity: Identity | None = _unlisted(optional=True)
+    uses: Needs = dataclasses.field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("parameters", "memory"):
+            object.__setattr__(self, name, getattr(self, name) or {})
+
+    @classmethod
+    def from_meta(cls, meta: Mapping[str, Any]) -> Self:
+        """A setting that an older record lacks has its default."""
+        settings = {name: meta[name] for name in ROLES if name in meta}
+        if "run_range" in meta:
+            settings["runs"] = range(*meta["run_range"])
+        return cls(**settings)
+
+    def to_meta(self) -> dict[str, Any]:
+        meta = {name: getattr(self, name) for name in ROLES}
+        if self.runs is not None:
+            meta["runs"] = len(self.runs)
+            meta["run_range"] = [self.runs.start, self.runs.stop, self.runs.step]
+        absent = [name for name, role in ROLES.items() if role.optional and meta[name] is None]
+        return {name: value for name, value in meta.items() if name not in absent}
+
+    def but(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def on_data(self) -> bool:
+        return self.data is not None
+
+    @property
+    def run_indices(self) -> range:
+        """Of a simulation."""
+        assert self.runs is not None
+        return self.runs
+
+    def problem(self) -> Problem:
+        """Of a run that is not on data."""
+        return Problem(**{name: getattr(self, name) for name in PROBLEM_FIELDS if name in ROLES}, **self.further or {})
+
+    def start(self) -> Start:
+        return Start(Q=self.Q0, R=self.R0, S=self.S0)
+
+    def columns(self) -> dict[str, Any]:
+        """The settings that every table has, as plain values."""
+        meta = self.to_meta()
+        return {name: meta[name] for name in COLUMNS if name in meta}
+
+    def unusual(self) -> dict[str, Any]:
+        """The settings that tables show only if they are in use, and that are."""
+        return {name: getattr(self, name) for name in OPTIONAL_COLUMNS if self._is_used(name)}
+
+    def needs(self) -> Needs:
+        """All that an engine or a solver must support to take this run."""
+        needs = dict(self.uses)
+        for name, role in ROLES.items():
+            if role.need is None or not self._is_used(name):
+                continue
+            value = getattr(self, name)
+            if "{}" in role.need:
+                needs[f"{name}={value}"] = role.need.format(value)
+            else:
+                needs[name] = f"{role.need} ({name})"
+        for name, value in (self.further or {}).items():
+            needs[name] = f"the setting {name} = {value!r}"
+        if self.on_data:  # these only describe the data
+            for name in ("bias", "inputs=data", "training_set"):
+                needs.pop(name, None)
+        return needs
+
+    def differences(self, stored: Self) -> Iterator[str]:
+        """In words, why a folder with the stored settings holds another run."""
+        if (stored.method is None) != (self.method is None):
+            yield "a simulation" if stored.method is None else "a theory alone"
+            return
+        for name in self._compared_by_value(stored):
+            there, here = getattr(stored, name), getattr(self, name)
+            if there != here:
+                yield f"{name} is {there} there and {here} here"
+        yield from self._differences_of_rule(stored)
+        if self._both_have_schedules(stored) and not same_schedule(stored, self):
+            yield f"the schedule of eta differs ({stored.eta} there, {self.eta} here)"
+
+    def _is_used(self, name: str) -> bool:
+        return bool(getattr(self, name) != getattr(RunSpec, name))
+
+    def _both_have_schedules(self, other: Self) -> bool:
+        return isinstance(self.eta, str) and isinstance(other.eta, str)
+
+    def _compared_by_value(self, stored: Self) -> list[str]:
+        otherwise = {"parameters", "memory", "identity"}
+        if self.on_data:
+            otherwise.add("bias")  # it follows from the data, up to rounding
+        if self._both_have_schedules(stored):
+            otherwise.add("eta")  # which is then only a label
+        return [name for name, role in ROLES.items() if role.blocks_resume and name not in otherwise]
+
+    def _differences_of_rule(self, stored: Self) -> Iterator[str]:
+        there, here = stored.parameters, self.parameters
+        changed = [name for name in sorted({*there, *here}) if there.get(name) != here.get(name)]
+        if not changed and list(stored.memory) == list(self.memory) and same_rule(stored, self):
+            return
+        if stored.rule != self.rule:
+            yield f"its rule is {stored.rule}, not {self.rule}"
+        elif changed:
+            yield from (f"its {name} is {there.get(name)} there and {here.get(name)} here" for name in changed)
+        elif stored.source == self.source:
+            yield f"the rule {self.rule} was edited, or has other weights. {_SAME_WEIGHTS}"
+        else:
+            yield f"the rule {self.rule} was edited"
+
+
+ROLES: dict[str, Role] = {field.name: field.metadata["role"] for field in dataclasses.fields(RunSpec) if field.metadata}
+AXES = tuple(name for name, role in ROLES.items() if role.axis)
+COLUMNS = tuple(name for name, role in ROLES.items() if role.column is Column.ALWAYS)
+OPTIONAL_COLUMNS = tuple(name for name, role in ROLES.items() if role.column is Column.IF_USED)
+PROBLEM_FIELDS = tuple(field.name for field in dataclasses.fields(Problem))
+
+
+def settings_of(problem: Problem) -> dict[str, Any]:
+    """As arguments of `RunSpec`. No field is lost, also of a subclass."""
+    settings = {}
+    further = {}
+    for field in dataclasses.fields(problem):
+        value = getattr(problem, field.name)
+        if field.name in ROLES and field.name in PROBLEM_FIELDS:
+            settings[field.name] = value
+        elif value != field.default:
+            further[field.name] = value
+    return settings | {"further": further or None}

@@ -1,0 +1,51 @@
+"""A run lists what it needs, and an engine or a solver what it supports. What is not listed is refused by name."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+Needs = dict[str, str]  # by name, each in words for a message
+
+
+class Unsupported(ValueError):
+    """The message completes a sentence about an engine or a solver."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """What one engine or solver can do.
+
+    Attributes:
+        needs: The names of the needs that it meets.
+        limit: Why it meets no others, in words that can be followed by ", so it does not take …".
+        only_for: The needs without which it does not apply at all.
+    """
+
+    needs: frozenset[str]
+    limit: str
+    only_for: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, *needs: str, limit: str, only_for: Iterable[str] = ()) -> "Support":
+        return cls(frozenset({*needs, *only_for}), limit, frozenset(only_for))
+
+    def lacks(self, needs: Needs) -> list[str]:
+        return [words for name, words in needs.items() if name not in self.needs]
+
+    def require(self, needs: Needs) -> None:
+        if lacking := self.lacks(needs):
+            raise Unsupported(f"{self.limit}, so it does not take {'; nor '.join(lacking)}")
+
+
+class _Declares(Protocol):
+    @property
+    def support(self) -> Support: ...
+
+
+Candidate = TypeVar("Candidate", bound=_Declares)
+
+
+def nearest_to(candidates: Sequence[Candidate], needs: Needs) -> Candidate:
+    """The first that covers the needs, or else the first of those that lack the fewest."""
+    applicable = [each for each in candidates if each.support.only_for <= needs.keys()]
+    return min(applicable, key=lambda each: len(each.support.lacks(needs)))

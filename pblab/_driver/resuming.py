@@ -1,0 +1,57 @@
+"""What a run folder already holds for a job. Nothing here changes a folder."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from pblab._core.curves import Curves
+from pblab._core.validation import Arrays
+from pblab._driver.job import Job
+from pblab._driver.simulation import asked_for
+from pblab._rule.validated import ValidatedRule
+from pblab._store.files import CURVES, load_curves, read_npz
+from pblab._store.folder import FIGURE, RunFolder
+
+
+def carries_on(job: Job, folder: RunFolder, overwrite: bool) -> bool:
+    """Whether the folder holds this job's run. One that holds another is refused."""
+    spec = job.spec().but(engine=job.engine.kind.name, identity=job.setup.identity())
+    return folder.holds(spec, overwrite, job.engine.may_resume)
+
+
+def finished_run(job: Job, folder: RunFolder, with_theory: bool, with_figure: bool) -> Curves | None:
+    """The job's result, if a folder that it carries on holds all that it asks for."""
+    with contextlib.suppress(OSError, ValueError):  # a Checkpointer will say what is wrong
+        lacks_figure = with_figure and not (folder.path / FIGURE).exists()
+        if lacks_figure or not folder.settings().finished:
+            return None
+        stored = load_curves(folder.path)
+        if stored and np.isin(job.counts / job.setup.N, stored.t).all() and (stored.theory or not with_theory):
+            return asked_for(stored, job)
+    return None
+
+
+def with_stored_weights(jobs: Mapping[Path, Job]) -> dict[Path, Job]:
+    """For the jobs of one rule, by their folders. Its random weights become those with which it has begun there."""
+    found = {path: _stored_weights(job.setup.rule, RunFolder(path)) for path, job in jobs.items()}
+    common = next(filter(None, found.values()), None)
+    resumed = {}
+    for path, job in jobs.items():
+        weights = found[path] or common
+        resumed[path] = job.with_rule(job.setup.rule.with_random_weights(weights)) if weights else job
+    return resumed
+
+
+def _stored_weights(rule: ValidatedRule, folder: RunFolder) -> Arrays | None:
+    if not rule.random_weights.names:
+        return None
+    with contextlib.suppress(ValueError):  # `carries_on` will say what is wrong
+        stored = folder.settings().spec
+        drawn = stored.identity and stored.identity["rule"].get("random_weights")
+        # A folder that does not say may hold trained weights, unless its rule came from the same file.
+        same_file = stored.source == rule.description["source"] and rule.rule._provenance.place
+        if stored.rule == rule.name and (drawn or same_file) and rule.random_weights.may_borrow_from(drawn):
+            return read_npz(folder.path / CURVES)[0].state_dict
+    return None

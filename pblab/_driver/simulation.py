@@ -1,0 +1,218 @@
+"""Taking engines through the recorded times, in slices short enough to answer Ctrl-C."""
+
+import dataclasses
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pblab._core.curves import QUANTITIES, Curves, as_fields, at_counts, outcome_of, series
+from pblab._core.normality import concentration, earliest, student_too_concentrated, teacher_too_coarse
+from pblab._core.outcome import Failure, NonNormal, Outcome
+from pblab._core.validation import Arrays, Floats, Integers
+from pblab._driver.job import Job
+from pblab._driver.precision import is_too_coarse
+from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records
+
+_MAX_SLICE = 2**20  # examples, each with its η in memory
+_MAX_SNAPSHOTS = 2**22  # weights that a slice keeps for the training error
+_LEAST_WIDTH = 64  # of a snapshot
+_MOST_GROWTH = 8  # of a slice over the last
+
+
+class Simulation:
+    """A simulation under way.
+
+    Attributes:
+        counts: The distinct example counts to record, of which the first `recorded` are done.
+    """
+
+    def __init__(self, job: Job, engine: Engine | None = None) -> None:
+        self.job = job
+        self.engine = engine or job.engine.build(job.batch)
+        self.spec = job.spec().but(engine=self.engine.kind.name)
+        self.outcome = Outcome()
+        self.counts = np.unique(job.counts)
+        self.recorded = 0
+        self._setup = setup = job.setup
+        self._runs = job.batch.runs
+        self._lambda2 = job.batch.lambda2()
+        self._state_dict = setup.rule.state_arrays()
+        names = (*QUANTITIES, *(memory.record for memory in setup.rule.numbers), *setup.source.error_names)
+        self._table = {name: np.empty((len(self._runs), self.counts.size)) for name in names}
+        self._slice = 0
+        self._checks_normality = setup.source.assumes_normal_fields and self.engine.kind.has_weights
+        self._critical_angles = setup.source.critical_angles() if self._checks_normality else np.zeros(1)
+        self._note_given_student()
+
+    @property
+    def position(self) -> int:
+        """The examples learned so far."""
+        return self.outcome.examples
+
+    @property
+    def t(self) -> Floats:
+        """All times, whether recorded yet or not."""
+        return self.counts / self.spec.N
+
+    @property
+    def recorded_bytes(self) -> int:
+        return sum(rows[:, : self.recorded].nbytes for rows in self._table.values())
+
+    @property
+    def done(self) -> bool:
+        return self.recorded == self.counts.size
+
+    @property
+    def slice_key(self) -> Hashable:
+        """The same for simulations that can take their next slice together."""
+        key = self.engine.sharing_key
+        return id(self) if key is None else (key, self.position, self.counts[self.recorded :].tobytes())
+
+    def resume(self, stored: Curves, state: Arrays) -> None:
+        """Goes on from a checkpoint, and keeps every time that it has."""
+        N = self.spec.N
+        outcome = outcome_of(stored)
+        counts = np.rint(stored.t * N).astype(np.int64)
+        missed = np.setdiff1d(self.counts[self.counts < outcome.examples], counts)
+        if missed.size:
+            raise ValueError(
+                f"The stored run is at t = {outcome.examples / N:g} and did not record t = {missed[0] / N:g}. "
+                "Ask for its times or later ones, choose another out, or replace it with overwrite."
+            )
+        self.engine.restore(state)
+        self.outcome = dataclasses.replace(outcome, non_normal=earliest(outcome.non_normal, self.outcome.non_normal))
+        self.counts = np.union1d(self.counts, counts)
+        self.recorded = 0
+        self._table = {name: np.empty((len(self._runs), self.counts.size)) for name in self._table}
+        self._append(series(stored), counts.size)
+
+    @staticmethod
+    def step(together: Sequence["Simulation"]) -> None:
+        """One slice, for simulations with one `slice_key`."""
+        began = time.perf_counter()
+        lead = together[0]
+        for simulation in together:
+            if schedule := simulation._setup.eta.function:
+                schedule.require_unchanged()
+        size, stops, recorded = lead._next_slice(len(together))
+        engines = [simulation.engine for simulation in together]
+        results = lead.engine.advance_together(engines, lead.position, stops, recorded)
+        for simulation, records in zip(together, results, strict=True):
+            simulation._take(records, stops, recorded)
+        growth = min(lead.engine.slice_seconds / (time.perf_counter() - began), _MOST_GROWTH)
+        for simulation in together:
+            simulation._slice = round(size * growth)
+
+    def curves(self, weights: bool = True) -> Curves:
+        """All that is recorded. The arrays are views, which the next step may change."""
+        named = {name: rows[:, : self.recorded] for name, rows in self._table.items()}
+        vectors: dict[str, Any] = {}
+        if weights:
+            state = self._final_vectors()
+            vectors = {name: state.get(name) for name in ("student", "teacher", "measured")}
+            named |= {memory.record: state[memory.record] for memory in self._setup.rule.vectors}
+        return Curves(
+            t=self.t[: self.recorded],
+            lambda2=self._lambda2,
+            meta=self.spec.to_meta() | self.outcome.to_meta(),
+            state_dict=self._state_dict,
+            **as_fields(named),
+            **vectors,
+        )
+
+    def result(self, theory: Curves | None = None) -> Curves:
+        return asked_for(dataclasses.replace(self.curves(), theory=theory), self.job)
+
+    def _next_slice(self, learners: int) -> tuple[int, Integers, int]:
+        """Its nominal size, its stops, and how many of those are to be recorded."""
+        shortest = self.engine.shortest_slice
+        shortest = max(shortest // learners, min(shortest, FEWEST_EXAMPLES))
+        size = min(max(self._slice, shortest), _MAX_SLICE)
+        ahead = self.counts[self.recorded :]
+        if self._setup.source.error_names:
+            ahead = ahead[: 1 + _MAX_SNAPSHOTS // (learners * len(self._runs) * max(self.spec.N, _LEAST_WIDTH))]
+        last = min(self.position + size, int(ahead[-1]))
+        recorded = int(np.searchsorted(ahead, last, side="right"))
+        return size, np.union1d(ahead[:recorded], [last]), recorded
+
+    def _take(self, records: Records, stops: Integers, recorded: int) -> None:
+        failed_at = self.engine.failures()
+        self._note_failures(failed_at, records["Q"][:, -1])
+        has_failed = (failed_at[:, None] != ALIVE) & (failed_at[:, None] <= stops)
+        for rows in records.values():
+            rows[has_failed] = np.nan
+        if recorded:
+            self._append(self._quantities(records, slice(recorded)), recorded)
+        self._note(examples=int(stops[-1]))
+        if self.spec.dtype == "float32" and self.outcome.imprecise_from is None:
+            now = {name: rows[:, 0] for name, rows in self._quantities(records, slice(-1, None)).items()}
+            if is_too_coarse(self._setup, self.position, now, self._lambda2, self.engine.kind.has_weights):
+                self._note(imprecise_from=self.position / self.spec.N)
+        if len(self.outcome.failures) == len(self._runs):
+            self._append(dict.fromkeys(self._table, np.full(1, np.nan)), self.counts.size - self.recorded)
+            self._note(examples=int(self.counts[-1]))
+
+    def _quantities(self, records: Records, stops: slice) -> dict[str, Floats]:
+        chosen = {name: rows[:, stops] for name, rows in records.items()}
+        return chosen | self._setup.source.quantities(chosen, self._lambda2)
+
+    def _append(self, values: dict[str, Floats], count: int) -> None:
+        columns = slice(self.recorded, self.recorded + count)
+        for name, rows in self._table.items():
+            rows[:, columns] = values[name]
+        self.recorded += count
+        if not self._checks_normality:
+            return
+        t = self.t[columns]
+        self._note_non_normal(teacher_too_coarse(self.spec, self._critical_angles, t, self._table["theta"][:, columns]))
+        if "concentration" in values:
+            self._note_non_normal(student_too_concentrated(self.spec.N, t, values["concentration"]))
+
+    def _note(self, **changes: Any) -> None:
+        self.outcome = dataclasses.replace(self.outcome, **changes)
+
+    def _note_non_normal(self, found: NonNormal | None) -> None:
+        if found:
+            self._note(non_normal=earliest(self.outcome.non_normal, found))
+
+    def _note_given_student(self) -> None:
+        if self._checks_normality and self._setup.student is not None:
+            state = self.engine.state()
+            first = concentration(state["student"], state["teacher"])
+            self._note_non_normal(student_too_concentrated(self.spec.N, np.zeros(1), first[:, None]))
+
+    def _note_failures(self, failed_at: Integers, Q: Floats) -> None:
+        failed = np.flatnonzero(failed_at != ALIVE)
+        failures = list(self.outcome.failures)
+        if failed.size == len(failures):
+            return
+        known = {failure["run"] for failure in failures}
+        for row in failed:
+            if self._runs[row] not in known:
+                t = int(failed_at[row]) / self.spec.N
+                failures.append(Failure(run=self._runs[row], t=t, reason=_reason(Q[row])))
+        self._note(failures=sorted(failures, key=lambda failure: (failure["t"], failure["run"])))
+
+    def _final_vectors(self) -> Arrays:
+        """The engine's state, with NaN for what a failed run has left at some earlier time."""
+        state = self.engine.state()
+        stale = ["student", "measured", *(memory.record for memory in self._setup.rule.vectors)]
+        if self.spec.drift:
+            stale.append("teacher")
+        for name in state.keys() & stale:
+            state[name][state["failed_at"] != ALIVE] = np.nan
+        return state
+
+
+def asked_for(curves: Curves, job: Job) -> Curves:
+    """The job's times out of a record that has them all."""
+    curves._setup = job.setup
+    return at_counts(curves, job.counts)
+
+
+def _reason(Q: float) -> str:
+    if Q < 1:
+        return "Q underflowed"
+    return "diverged" if Q > 1 else "F was not finite"

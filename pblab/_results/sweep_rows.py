@@ -1,0 +1,96 @@
+"""A sweep's rows: the settings of each cell, and what came of it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pblab._core.curves import Curves, outcome_of, series, spec_of, validity_of
+from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS, RunSpec
+from pblab._core.validation import Floats
+from pblab._results.concerns import concerns
+from pblab._results.verdict import agreement_of
+from pblab._views.summary import RESULTS, TRAINING_RESULTS, Row, settings_in
+
+
+def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
+    """From each folder's settings and last time. Settings that no cell uses have no column."""
+    specs = [spec for spec, _ in cells.values()]
+    parameters = dict.fromkeys(key for spec in specs for key in spec.parameters)
+    used = {key for spec in specs for key in spec.unusual()}
+    taken = {"rule", *COLUMNS, *RESULTS, *used}
+    results = [key for key in RESULTS if "training_set" in used or key not in TRAINING_RESULTS]
+    rows = {}
+    for name, (spec, t) in cells.items():
+        row: Row = {"rule": spec.rule}
+        row |= {f"rule_{key}" if key in taken else key: spec.parameters.get(key) for key in parameters}
+        row |= spec.columns()
+        row |= dict.fromkeys(results)
+        row |= {"t": t, "status": "planned", "note": "", "folder": name}
+        row |= {key: getattr(spec, key) for key in OPTIONAL_COLUMNS if key in used}
+        rows[name] = row
+    return rows
+
+
+def add_results(row: Row, curves: Curves) -> None:
+    spec = spec_of(curves)
+    theory = curves.theory
+    row["engine"] = spec.engine
+    row["status"] = _status(curves)
+    row["exponent"] = _exponent(curves.t, curves.mean("E_g"))
+    for name in series(curves).keys() & {"E_g", "E_t"}:
+        row[name] = float(curves.mean(name)[-1])
+        row[f"{name}_sem"] = float(curves.sem(name)[-1])
+    add_notes(row, *concerns(curves))
+    if theory:
+        row["E_g_theory"] = float(theory.mean("E_g")[-1])
+        row["agrees"] = agreement_of(curves, theory).agrees
+        add_notes(row, *validity_of(theory).messages)
+        if spec.on_data:
+            add_notes(row, "On data the theory is an approximation, and gives no verdict.")
+
+
+def add_notes(row: Row, *notes: str) -> None:
+    row["note"] = " ".join(filter(None, (row["note"], *notes)))
+
+
+def digest_of(curves: Curves) -> bytes | None:
+    """Of all that a cell has recorded. None for one that has learned from nothing, or has failed."""
+    if not curves.t[-1] or outcome_of(curves).failures:
+        return None
+    digest = hashlib.sha256()
+    for rows in series(curves).values():
+        digest.update(rows.tobytes())
+    return digest.digest()
+
+
+def note_idle_settings(rows: Sequence[Row], digests: Mapping[str, bytes | None]) -> None:
+    """Says where all values of a setting have given a rule the same results. `digests` are by folder."""
+    by_rule: dict[str, list[Row]] = {}
+    for row in rows:
+        if digests.get(row["folder"]):
+            by_rule.setdefault(row["rule"], []).append(row)
+    for rule, own in by_rule.items():
+        settings = [{key: repr(value) for key, value in settings_in(row).items()} for row in own]
+        results = [digests[row["folder"]] for row in own]
+        for key in settings[0]:
+            others = [tuple(value for name, value in each.items() if name != key) for each in settings]
+            varies_alone = len(set(others)) < len(own)
+            if varies_alone and len(set(zip(others, results, strict=True))) == len(set(others)):
+                for row in own:
+                    add_notes(row, f"{key} has no effect on {rule} here: all its values give identical results.")
+
+
+def _status(curves: Curves) -> str:
+    reasons = {failure["reason"] for failure in outcome_of(curves).failures}
+    if not reasons:
+        return "ok"
+    return "underflowed" if reasons == {"Q underflowed"} else "diverged"
+
+
+def _exponent(t: Floats, E_g: Floats) -> float | None:
+    """Over the last decade."""
+    decade = (t >= t[-1] / 10) & (t > 0)
+    if np.unique(t[decade]).size < 2 or not (E_g[decade] > 0).all():
+        return None
+    return float(np.polyfit(np.log(t[decade]), np.log(E_g[decade]), 1)[0])

@@ -1,0 +1,176 @@
+"""Whether a simulation agrees with the theory of the model."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from pblab._core.curves import Curves, has_curve, outcome_of, root_mean_square, series, spec_of, validity_of
+from pblab._core.times import in_spans
+from pblab._core.validation import Floats
+from pblab._results.concerns import non_normal_text
+from pblab._results.gaps import gap_notes, gap_table, gaps_of
+from pblab._views.text import table
+
+_COMPARED = ("E_g", "J", "theta", "lambda1")
+_FALSE_ALARMS = 1e-3  # the chance of rejecting a right simulation, over all comparisons
+_FIRST_EXAMPLES = 30  # before these the fields of a short student are far from normal
+_FEW_RUNS = 8
+_PAST_SIZE = 0.1  # the share of a memory's largest size so far that its scale keeps
+_ORDINARY_J = (1e-8, 1e8)  # near the ends of a dtype's range a run fails by chance
+_WORDS = {True: "agrees with", False: "DISAGREES with", None: "cannot be compared with"}
+
+Mask = NDArray[np.bool_]
+
+
+class Deviation(NamedTuple):
+    """One quantity at the time where it is furthest from the theory."""
+
+    t: float
+    simulation: float
+    theory: float
+    sem: float
+    allowance: float  # for finite N
+    standard_errors: float  # by which the difference exceeds the allowance, with its sign
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Agreement:
+    """What `compare` found. It prints as a table.
+
+    Attributes:
+        agrees: None if there was nothing to compare.
+        worst: For each quantity, its largest deviation.
+        limit: The deviation in standard errors beyond which it disagrees.
+        notes: What was skipped, and why.
+        theory: The theory for each run's teacher.
+        gaps: On data, by how many percent the theory lies above the simulation at each time: E_t, E_g, and with a
+            twin also E_t_twin and E_g_twin.
+    """
+
+    agrees: bool | None
+    worst: dict[str, Deviation]
+    limit: float
+    comparisons: int
+    notes: tuple[str, ...]
+    theory: Curves
+    gaps: dict[str, Floats] = dataclasses.field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.agrees)
+
+    def __repr__(self) -> str:
+        if self.gaps and has_curve(self.theory):
+            return "\n".join([gap_table(self.theory, self.gaps), *self.notes])
+        heading = f"{spec_of(self.theory).rule}: the simulation {_WORDS[self.agrees]} the theory."
+        if not self.worst:
+            return "\n".join([heading, *self.notes])
+        heading += f" The limit is {self.limit:.1f} standard errors, for {self.comparisons} comparisons."
+        rows = [("", "worst t", "simulation", "theory", "s.e.", "finite N", "s.e. beyond")]
+        for name, row in self.worst.items():
+            numbers = (f"{row.t:.4g}", f"{row.simulation:.5g}", f"{row.theory:.5g}", f"{row.sem:.1e}")
+            rows.append((name, *numbers, f"±{row.allowance:.1e}", f"{row.standard_errors:+.1f}"))
+        return "\n".join([heading, table(rows), *self.notes])
+
+
+def agreement_of(curves: Curves, theory: Curves) -> Agreement:
+    if not np.array_equal(theory.t, curves.t):
+        raise ValueError("The theory of these curves is for other times. Set their theory to None.")
+    if spec_of(curves).on_data:
+        return Agreement(None, {}, math.nan, 0, gap_notes(curves, theory), theory, gaps_of(curves, theory))
+    if non_normal := outcome_of(curves).non_normal:
+        return Agreement(None, {}, math.nan, 0, (f"There is no verdict: {non_normal_text(non_normal)}",), theory)
+    return _verdict(curves, theory)
+
+
+def _verdict(curves: Curves, theory: Curves) -> Agreement:
+    runs = len(curves.Q)
+    relaxing = (curves.t * spec_of(curves).N < _FIRST_EXAMPLES) | in_spans(curves.t, validity_of(theory).rough)
+    survived = np.isfinite(curves.J)
+    predicted = np.broadcast_to(np.isfinite(theory.J), survived.shape)
+    # A run is left out for its teacher, never for its outcome: a time at which one has failed is skipped whole.
+    usable = ~relaxing & predicted & survived.all(0)
+    usable &= 2 * usable.sum(0) > predicted.sum(0)
+    shortest, longest = _ORDINARY_J
+    unforeseen = bool((~survived & (shortest < theory.J) & (longest > theory.J)).any())
+
+    notes = _skipped(curves.t, relaxing, predicted, survived, validity_of(theory).no_theory)
+    if unforeseen:
+        notes.append("The theory expects no such failure.")
+    if not usable.any():
+        return Agreement(False if unforeseen else None, {}, math.nan, 0, tuple(notes), theory)
+
+    memories = [name for name in series(curves) if name.startswith("memory/") and name in series(theory)]
+    worst = {name: _worst(curves, theory, name, usable) for name in (*_COMPARED, *memories)}
+    comparisons = int(usable.any(0).sum()) * len(worst)
+    limit = float(-special.stdtrit(max(runs - 1, _FEW_RUNS), _FALSE_ALARMS / comparisons / 2))
+    close = all(abs(row.standard_errors) <= limit for row in worst.values())
+    if not close:
+        notes.append(
+            "If the difference shrinks at a larger N or on the reduced engine, it is an effect of finite size."
+        )
+    elif runs < _FEW_RUNS:
+        notes.append("With so few runs only a gross error would show. Use 16 or more.")
+    return Agreement(close and not unforeseen, worst, limit, comparisons, tuple(notes), theory)
+
+
+def _skipped(t: Floats, relaxing: Mask, predicted: Mask, survived: Mask, no_theory: str | None) -> list[str]:
+    notes = []
+    early = relaxing.mean(0) >= 0.5
+    if early.any() and predicted.any():
+        skipped = f"{early.sum()} of {t.size} times, the last at t = {t[early].max():.3g}"
+        notes.append(f"Skipped {skipped}: the first examples, and S relaxing (phase II).")
+    if (relaxing.any(0) & ~early).any():
+        notes.append("Where a teacher lets S relax more slowly, its run joins the comparison later.")
+    if no_theory and not predicted.all():
+        notes.append(no_theory)
+        if predicted[:, -1].any():
+            left_out = (~predicted[:, -1]).sum()
+            notes.append(f"{left_out} of {len(predicted)} runs are left out from where their theory ends.")
+    if not survived.all():
+        notes.append(f"Skipped the times from t = {t[~survived.all(0)].min():.4g}, by which some runs had failed.")
+    return notes
+
+
+def _worst(curves: Curves, theory: Curves, name: str, usable: Mask) -> Deviation:
+    assert theory._spread is not None
+    spec = spec_of(curves)
+    N = spec.N
+    used = usable.any(0)
+    mask = usable[:, used]
+    runs = mask.sum(0)
+
+    def mean(rows: Floats) -> Floats:
+        return np.asarray(np.where(mask, rows, 0).sum(0) / runs)
+
+    def size(rows: Floats) -> Floats:
+        return np.asarray(root_mean_square(np.where(mask, rows, 0)) * np.sqrt(len(mask) / runs))
+
+    measured = series(curves)[name][:, used]
+    expected = series(theory)[name][:, used]
+    if name == "lambda1" and spec.lambda2 is None:  # else an error in sign would cancel between teachers
+        signs = np.copysign(1, curves.lambda2)[:, None]
+        measured = signs * measured
+        expected = signs * expected
+    difference = mean(measured - expected)
+    spread = size(theory._spread[name][:, used])
+
+    scale = mean(np.abs(expected))
+    if name == "lambda1":  # it may be 0
+        scale += spread + abs(spec.bias) / 4
+    elif name.startswith("memory/"):  # it may fall through 0, and its error then dates from when it was larger
+        scale += _PAST_SIZE * np.fmax.accumulate(np.fmax.reduce(np.abs(series(theory)[name])))[used]
+
+    # A few runs can lie close together by chance, so their spread is taken as no less than the theory's.
+    seen = size(measured - expected - difference) * np.sqrt(runs / np.maximum(runs - 1, 1))
+    least = np.hypot(spread, scale * np.maximum(0.2, 2 / runs**0.5) / N**0.5)
+    sem = np.maximum(seen, least) / runs**0.5 + 1e-300
+    # The solver's error, the order of the corrections for entries ±1, and the square of those entries' skewness.
+    allowance = scale * (0.002 + 0.2 / N**0.5 + 6 * spec.bias**2 / (1 - spec.bias**2) / N)
+    beyond = np.sign(difference) * np.maximum(np.abs(difference) - allowance, 0) / sem
+    k = np.argmax(np.abs(beyond)) if beyond.any() else np.argmax(np.abs(difference) / (allowance + 1e-300))
+    columns = (curves.t[used], mean(measured), mean(expected), sem, allowance, beyond + 0.0)
+    return Deviation(*(float(column[k]) for column in columns))

@@ -1,0 +1,182 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.linear_model import Perceptron, SGDClassifier
+from support import assert_engines_agree, assert_identical, events, small_data
+
+import pblab
+from pblab import Data, Start, compare, simulate
+from pblab._driver import workers
+from pblab.theory import _on_data
+
+X, Y = np.array([[1.0, 2], [3, 4], [0, -1], [2, 2]]), np.array([0, 1, 0, 1])
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return Data.read("digits", positive=[1, 3, 5, 7, 9], test=0.25)
+
+
+@pytest.mark.short
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+def test_the_weights_are_scikit_learns(engine):
+    data = small_data(order="given", scale=False)
+    shared = {"fit_intercept": False, "shuffle": False, "max_iter": 3, "tol": None, "eta0": 0.5 / data.N}
+    sgd = SGDClassifier("log_loss", alpha=0.02, learning_rate="constant", **shared)
+    for rule, decay, peer in (
+        ("perceptron", 0, Perceptron(**shared)),
+        (pblab.load_rule("logistic", gain=1), 0.02, sgd),
+    ):
+        curves = simulate(rule, data, [360 / data.N], eta=0.5, start=Start(Q=0), weight_decay=decay, engine=engine)
+        np.testing.assert_allclose(curves.student, peer.fit(data.inputs, data.labels).coef_, rtol=1e-9)
+        assert curves.E_g[0, 0] == curves.E_t[0, 0] == pytest.approx(1 - peer.score(data.inputs, data.labels))
+
+
+@pytest.mark.parametrize("order", ["random", "shuffled", "given"])
+def test_the_engines_agree_and_record_what_the_weights_give(order):
+    data = small_data(order=order, test=0.2, intercept=True)
+    curves = assert_engines_agree("bayes+centred+averaged", data, [0, 1, 12], runs=3)
+    np.testing.assert_allclose(curves.S[:, -1], curves.measured @ data.mean)
+    wrong = (curves.measured @ data.test_inputs.T >= 0) != (data.test_labels > 0)
+    assert (curves.E_g[:, -1] == wrong.mean(1)).all() and np.isnan([curves.R, curves.omega]).all()
+    np.testing.assert_allclose(curves.Q[:, 0], 1)
+
+
+@given(count=st.integers(2, 70), run=st.integers(0, 5))
+def test_each_epoch_of_a_shuffle_has_every_row_once(count, run):
+    data = Data(np.arange(count)[:, None], np.arange(count) % 2, scale=False, order="shuffled")
+    epochs = pblab.examples(data, 3 * count, run=run)[0].reshape(3, count)
+    assert (np.sort(epochs) == np.arange(count)).all() and (count < 9 or len(np.unique(epochs, axis=0)) == 3)
+
+
+@pytest.mark.parametrize(
+    "convert", [np.ndarray.tolist, torch.tensor, pd.DataFrame, sparse.csr_matrix, np.asfortranarray]
+)
+def test_any_matrix_is_the_same_data(convert):
+    assert Data(convert(X), pd.Series(["No", "yes", "no ", "YES"])).digest == Data(X, Y).digest
+
+
+def test_scaling_never_centres_and_print_describes(digits):
+    data = Data(X, Y, intercept=True)
+    np.testing.assert_allclose(data.inputs, np.column_stack([X / np.sqrt((X**2).mean()), np.ones(4)]))
+    assert all(text in str(digits) for text in ("1,348 training", "N = 64", "bias: 0.8", "effective rank", "% are +1"))
+    inputs, labels = pblab.examples(pblab.Problem(N=200, bias=-0.6), 2000)
+    assert Data(inputs, labels).bias == pytest.approx(0.6, abs=4 * 0.8 / 400_000**0.5)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: Data(X, [0, 1, 2, 1]), "3 labels: 0, 1, 2"),
+        (lambda: Data(X, [1, 1, 1, 1]), "one class only"),
+        (lambda: Data(X, Y, positive="a"), "the labels are 0, 1"),
+        (lambda: Data(X, [0, 1, None, 1]), "row 2 is missing"),
+        (lambda: Data(X, Y[:3]), "4 rows"),
+        (lambda: Data(0 * X, Y), "is the same"),
+        (lambda: Data(np.where(X == 4, np.nan, X), Y), "nan in row 1, column 1"),
+        (lambda: Data(pd.DataFrame({"a": Y, "town": list("wxyz")}), Y), "columns town"),
+        (lambda: Data(X, Y, test=1), "test is 1"),
+        (lambda: Data(sparse.csr_matrix((10**7, 10**6)), Y), "GiB"),
+        (lambda: simulate("optimal", Data(X, Y), 1), "no teacher"),
+        (lambda: simulate("hebb", Data(X, Y), 1, start=Start(R=0.1)), "no teacher, R or S"),
+        (lambda: pblab.sweep("hebb", 1, problem=Data(X, Y), bias=[0.1]), "Leave bias out"),
+        (lambda: pblab.theory.error_at("hebb", Data(X, Y), 1), "must be a Problem"),
+    ],
+)
+def test_refusals(call, words):
+    with pytest.raises(ValueError, match=words):
+        call()
+
+
+@pytest.mark.usefixtures("no_figure")
+def test_a_folder_knows_its_data_without_holding_them():
+    simulate("logistic", small_data(), 1, out="run")
+    assert "E_t" in events("run/simulation") and "R" not in events("run/simulation") and "E_t" in events("run/theory")
+    with pytest.raises(ValueError, match=r"data is \w+ there"):
+        simulate("logistic", small_data(seed=1), 2, out="run")
+
+
+def test_a_worker_is_sent_the_matrix_once(monkeypatch):
+    sent, execute = [], workers._execute
+    monkeypatch.setattr(workers, "_held", {})
+    monkeypatch.setattr(workers, "_execute", lambda payload, data: sent.append(len(data)) or execute(payload, data))
+    with ThreadPoolExecutor(1) as executor:
+        study = pblab.sweep("logistic", 5, problem=small_data(), eta=[1, 2], executor=executor, workers=1)
+    assert sum(sent) == 1 < len(sent)
+    assert_identical(study.curves(1), simulate("logistic", small_data(), 5, eta=2))
+
+
+@pytest.mark.parametrize("rule", ["perceptron", "adatron", "logistic", "bayes"])
+def test_the_theory_is_near_runs_on_the_normal_twin(rule, digits):
+    twin, t = digits.gaussian_twin(10_000), [1, 3, 10, 30]
+    curves, theory = simulate(rule, twin, t, runs=64), pblab.theory.solve(rule, twin, t)
+
+    def excess(theory, name):
+        return (np.abs(theory.mean(name) - curves.mean(name)) - 0.2 * curves.mean(name) - 3 * curves.sem(name)).max()
+
+    assert max(excess(theory, "E_t"), excess(theory, "E_g")) < 0 and theory.meta["method"] == "approximate"
+    assert excess(pblab.theory.solve(rule, twin, t, eta=0.05), "E_t") > 0
+
+
+def test_the_theory_of_hebb_with_decay_and_a_schedule_is_exact():
+    """F = 1 needs no closure, and the mean student is linear in the examples."""
+    data, options = small_data(), {"eta": lambda t: 2 / (1 + t), "weight_decay": 0.3}
+    curves, theory = (
+        simulate("hebb", data, [1, 5], runs=2000, **options),
+        pblab.theory.solve("hebb", data, [1, 5], **options),
+    )
+    assert (np.abs(theory.mean("S") - curves.mean("S")) < 4 * curves.sem("S")).all()
+    assert (
+        np.abs(pblab.theory.solve("hebb", data, [5], eta=options["eta"]).S - curves.mean("S")[1])
+        > 4 * curves.sem("S")[1]
+    ).all()
+
+
+def test_halving_the_theorys_step_moves_an_error_by_under_one_percent(digits, monkeypatch):
+    coarse = pblab.theory.solve("perceptron", digits, 100)
+    monkeypatch.setattr(_on_data, "_STEP", _on_data._STEP / 2)
+    np.testing.assert_allclose(pblab.theory.solve("perceptron", digits, 100).E_t, coarse.E_t, rtol=0.01)
+
+
+def test_compare_gives_gaps_and_no_verdict(digits):
+    curves = simulate("logistic", digits, 10, runs=16)
+    agreement = compare(curves, twin=2000)
+    assert agreement.agrees is None and "approximation" in str(agreement) and "E_t on the twin" in str(agreement)
+    assert agreement.gaps["E_g"][-1] == pytest.approx(100 * (agreement.theory.E_g[0, -1] / curves.mean("E_g")[-1] - 1))
+
+
+def test_the_theory_warns_where_it_is_known_to_fail():
+    with pytest.warns(RuntimeWarning, match="assumes the order random"):
+        pblab.theory.solve("perceptron", small_data(1000, order="given"), 1)
+    with pytest.warns(RuntimeWarning, match="nears 0"):
+        pblab.theory.solve("perceptron", Data.read("digits", positive=0), 100)
+
+
+def test_tune_on_data(digits):
+    best = pblab.tune("logistic", digits, 10)
+    assert all(pblab.theory.solve("logistic", digits, [10], eta=k * best.eta).E_g[0, 0] > best.E_g for k in (0.5, 2))
+
+
+def test_decay_shrinks_the_students_variance_in_the_theory():
+    """With so small a rate Q is mostly what is left of the random start, which the theory holds as a variance."""
+    arguments = ("hebb", small_data(N=50, count=500), [1])
+    curves = simulate(*arguments, eta=0.2, weight_decay=2, runs=64)
+
+    def standard_errors(decay):
+        theory = pblab.theory.solve(*arguments, eta=0.2, weight_decay=decay)
+        return abs(theory.mean("Q") - curves.mean("Q")) / curves.sem("Q")
+
+    assert standard_errors(2) < 4 < standard_errors(1.5)
+
+
+@pytest.mark.usefixtures("no_figure")
+def test_another_order_of_the_same_data_is_another_run():
+    simulate("logistic", small_data(order="given"), 1, out="run", theory=False)
+    with pytest.raises(ValueError, match="order is given there and shuffled here"):
+        simulate("logistic", small_data(order="shuffled"), 2, out="run", theory=False)
