@@ -35,7 +35,8 @@ def main() -> None:
     experiment.plot_sweep(axes, study)
 
     for row in study.rows:
-        experiment.report(f"{row['rule']}: the test error at t = {t_max} is {row['E_g']:.4f} ± {row['E_g_sem']:.4f}")
+        both = f"± {row['E_g_sem']:.4f} over runs, and ± {row['E_g_sampling']:.4f} from the test rows"
+        experiment.report(f"{row['rule']}: the test error at t = {t_max} is {row['E_g']:.4f} {both}")
     for rule in ("perceptron", "logistic"):
         curves = study.curves(rule)
         gaps = pblab.compare(curves, twin=experiment.size(True, 500)).gaps
@@ -58,7 +59,9 @@ def main() -> None:
         experiment.plot(
             axes, peer.__name__, curves.t, mean, style, linewidth=1, label=f"scikit-learn's {peer.__name__}"
         )
-        experiment.report(f"scikit-learn's {peer.__name__}, with its defaults: {mean[-1]:.4f} ± {error[-1]:.4f}")
+        sampling = (mean[-1] * (1 - mean[-1]) / data.test_labels.size) ** 0.5
+        both = f"± {error[-1]:.4f} over runs, and ± {sampling:.4f} from the test rows"
+        experiment.report(f"scikit-learn's {peer.__name__}, with its defaults: {mean[-1]:.4f} {both}")
     axes.set(
         ylabel="test error", yscale="linear", ylim=(0, None), title=f"{data.name}, bias {data.bias:.2f}, {runs} runs"
     )

@@ -14,7 +14,7 @@ import click
 
 from pblab._core.problem import Problem, Start
 from pblab._core.spec import PROBLEM_FIELDS
-from pblab._core.validation import whole
+from pblab._core.validation import positive, whole
 
 if TYPE_CHECKING:
     from pblab._core.data import Data
@@ -99,12 +99,15 @@ _DATA_OPTIONS = (
     click.option("--label", metavar="COLUMN", help="The labels' column, by name or index from 0; by default the last."),
     click.option("--positive", multiple=True, metavar="LABEL", help="The labels that are +1, as in --positive 1,3,5."),
     click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out."),
-    number_option("--test", None, "The share of the rows to set aside as a test part."),
+    click.option("--header/--no-header", default=None, help="Whether the file has one, where that is in doubt."),
+    click.option("--test", metavar="SHARE|FILE", help="The test part: a share of the rows, or a second file."),
+    number_option("--split", 0, "The seed of the shuffle that sets that share aside."),
+    number_option("--epochs", None, "The last time in passes over the training rows, in place of --t-max."),
     click.option("--order", default="random", metavar="NAME", help="random, shuffled or given."),
     click.option("--scale/--no-scale", default=True, help="Give the data a mean square of 1."),
     click.option("--intercept", is_flag=True, help="Append an input that is always 1."),
 )
-_OF_DATA = ("label", "positive", "drop", "test", "order", "scale", "intercept")
+_PASSED_TO_DATA = ("label", "drop", "header", "split", "order", "scale", "intercept")
 progress_option = click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
 
 simulation_options = _stacked(
@@ -130,15 +133,23 @@ def _refuse_typed(names: Sequence[str], fault: str) -> None:
 
 
 def data_of(options: dict[str, Any]) -> Data | None:
+    """It also turns --epochs into the option `t_max`."""
     from pblab._core.data import Data
 
     if options["data"] is None:
-        _refuse_typed(_OF_DATA, "needs --data")
+        _refuse_typed((*_PASSED_TO_DATA, "positive", "test", "epochs"), "needs --data")
         return None
     _refuse_typed(PROBLEM_FIELDS, "is a setting of the model, and does not go with --data")
-    positive = [label for text in options["positive"] for label in text.split(",")] or None
-    data = Data.read(options["data"], positive=positive, **{k: options[k] for k in _OF_DATA if k != "positive"})
+    if options["epochs"] is not None:
+        _refuse_typed(["t_max"], "does not go with --epochs")
+    labels = [label for text in options["positive"] for label in text.split(",")] or None
+    test = options["test"]
+    if test is not None and number(test) is not None:
+        test = number(test)
+    data = Data.read(options["data"], positive=labels, test=test, **{name: options[name] for name in _PASSED_TO_DATA})
     click.echo(data)
+    if options["epochs"] is not None:
+        options["t_max"] = positive("--epochs", options["epochs"]) * data.epoch
     return data
 
 

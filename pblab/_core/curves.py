@@ -156,6 +156,18 @@ def is_theory(curves: Curves) -> bool:
     return curves._spread is not None
 
 
+def sampling_error(curves: Curves) -> Floats | None:
+    """Of the mean test error at each time: how far other test rows would move it. None without a test part.
+
+    It is the binomial one. An error of 0 or 1 counts as one row from there, since it is no more certain.
+    """
+    rows = spec_of(curves).test_set
+    if not rows:
+        return None
+    error = np.clip(curves.mean("E_g"), min(1 / rows, 0.5), max(1 - 1 / rows, 0.5))
+    return np.asarray(np.sqrt(error * (1 - error) / rows))
+
+
 def has_curve(theory: Curves | None) -> bool:
     """Whether there is a theory for some time after the start."""
     return theory is not None and bool(np.isfinite(theory.E_g[:, theory.t > 0]).any())

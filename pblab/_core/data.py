@@ -6,18 +6,21 @@ import copy
 import hashlib
 import math
 import os
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._core.labels import signs_of
+from pblab._core.labels import Class, listing, positive_classes
 from pblab._core.problem import MAX_TRAINING_SET
-from pblab._core.validation import Floats, as_array, one_of, real, require_memory, whole
+from pblab._core.table import Table
+from pblab._core.validation import Floats, Integers, one_of, real, require_memory, warn, whole
 
 ORDERS = ("random", "shuffled", "given")
 MAX_THEORY_N = 5000  # the eigenvectors then take about half a minute, and the matrices 1.6 GB
 FEW_MISTAKES = 20  # among the training rows. Below this a normal law cannot stand for the rows that are left
+_DOMINANT = 0.99  # a column's share of the inputs' square. The wine data's largest true input has 0.98
 _BLOCK = 2**20  # numbers that are handled at once, so that no step needs another copy of the matrix
 _ROWS_AT_ONCE = 4096  # likewise for a covariance, whose products need many rows to be fast
 
@@ -28,19 +31,25 @@ class Data:
     Args:
         inputs: A matrix with a row for each example: an array, a tensor, a DataFrame or a sparse matrix.
         labels: A number or a text for each row. Letter case and surrounding spaces do not count.
-        test: The share of the rows to set aside, by a shuffle that is always the same; or a pair (inputs, labels).
+        test: The share of the rows to set aside, or a pair (inputs, labels). Named columns are matched by name.
         positive: The label or labels that are +1. With exactly two labels it is by default the greater.
         scale: Divide all inputs by the one number that gives the training inputs a mean square of 1.
         intercept: Append an input that is always 1, after the scaling.
         order: "random" draws with replacement, "shuffled" goes through a new permutation in each epoch, and "given"
             goes through the rows as they are.
+        split: The seed of the shuffle that sets the share `test` aside.
 
     Attributes:
         inputs, labels, test_inputs, test_labels: Read-only float64 arrays, as the rules see them. Labels are ±1.
         N: The number of inputs.
         mean: The mean training input, and `bias` its length over the inputs' root mean square length.
         unit: The number by which the inputs were divided.
+        epoch: The t of one pass over the training rows.
+
+    Printing it says what was read, and what was decided about it.
     """
+
+    _notes: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -52,47 +61,53 @@ class Data:
         scale: bool = True,
         intercept: bool = False,
         order: str = "random",
+        split: int = 0,
     ) -> None:
         self.order = one_of("order", order, ORDERS)
         self.name = "data"
         self._intercept = bool(intercept)
-        parts = [_checked("inputs", inputs, labels)]
-        if isinstance(test, tuple | list):
-            if len(test) != 2:
-                raise ValueError(f"test has {len(test)} items, but must be a share or a pair (inputs, labels).")
-            parts.append(_checked("The test inputs", *test))
-            if (width := parts[1][0].shape[1]) != parts[0][0].shape[1]:
-                raise ValueError(f"The test inputs have {width} columns, and the inputs {parts[0][0].shape[1]}.")
-        signs = signs_of([names for _, names in parts], positive)
-        total = sum(len(matrix) for matrix, _ in parts)
-        self._count = len(parts[0][0])
-        rows = np.arange(total)
-        if test is not None and len(parts) == 1:
-            self._count, rows = _split(total, real("test", test))
-        self._matrix = np.ones((total, parts[0][0].shape[1] + self._intercept))
-        self._signs = signs[rows]
-        places = np.argsort(rows)
-        for first, (matrix, _) in zip((0, len(parts[0][0])), parts, strict=False):
-            self._features[places[first : first + len(matrix)]] = matrix
+        table = _as_table("The inputs", inputs, labels)
+        training, *held = parts = _parts(table, test, whole("split", split, 0, 2**32 - 1))
+        chosen = positive_classes(table.labels.found(), positive)
+        _warn_of_none(table.labels.found(), chosen)
+
+        self._count = training.rows.size
+        self._signs = np.concatenate([part.table.labels.signs(chosen)[part.rows] for part in parts])
         if abs(self.labels.sum()) == self._count:
             raise ValueError("The training part has one class only. Give both classes, or a smaller test share.")
+        width = table.inputs.shape[1]
+        self._matrix = np.ones((self._signs.size, width + 1 if intercept else width))
+        training.copy_to(self._features[: self._count])
+        for part in held:
+            part.copy_to(self._features[self._count :])
         self._finish(scale)
+        self._notes = (*_decisions(parts, chosen), *self._dominant_column(table))
 
     @classmethod
     def read(
-        cls, path: str | os.PathLike[str], *, label: str | int | None = None, drop: Any = (), **options: Any
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        label: str | int | None = None,
+        drop: Any = (),
+        header: bool | None = None,
+        **options: Any,
     ) -> Data:
         """The data in a CSV, TSV, `.npz` or LIBSVM file, or one of scikit-learn's bundled sets, such as "digits".
 
         Args:
             label: The name of the labels' column, or its index from 0. By default it is the last.
             drop: Columns to leave out, by name or index.
-            options: Those of `Data`.
+            header: Whether the table begins with its columns' names, for a file that leaves doubt.
+            options: Those of `Data`. `test` may also be the path of a second file.
         """
-        from pblab._store.datasets import read_dataset
+        from pblab._store.reading.formats import read_tables  # pandas takes a while to import
 
-        inputs, labels = read_dataset(path, label, drop)
-        data = cls(inputs, labels, **options)
+        test_file = options.pop("test") if isinstance(options.get("test"), str | os.PathLike) else None
+        table, *others = read_tables(path, test_file, label, drop, header)
+        if others:
+            options["test"] = (others[0], others[0].labels)
+        data = cls(table, table.labels, **options)
         data.name = os.path.basename(path)  # noqa: PTH119
         return data
 
@@ -104,23 +119,14 @@ class Data:
         count = whole("count", count, 2, MAX_TRAINING_SET)
         require_memory(48.0 * count * self.N, f"A twin of {count:,} examples", "Lower the count.")
         generator = np.random.default_rng(whole("seed", seed, 0, 2**64 - 1))
-        inputs = []
-        labels = []
-        for classes in filter(None, (class_moments(self), class_moments(self, test=True))):
-            first = min(max(round(classes[0][1] * count), 1), count - (len(classes) > 1))
-            sizes = (first, count - first)
-            shuffle = generator.permutation(count)
-            blocks = [
-                generator.multivariate_normal(mean, covariance, size, check_valid="ignore", method="eigh")
-                for (_, _, mean, covariance), size in zip(classes, sizes, strict=False)
-            ]
-            inputs.append(np.concatenate(blocks)[shuffle])
-            labels.append(np.repeat([label for label, *_ in classes], sizes[: len(classes)])[shuffle])
+        parts = [class_moments(self), class_moments(self, test=True)]
+        inputs, labels = zip(*(_normal_rows(classes, count, generator) for classes in parts if classes), strict=True)
         twin = copy.copy(self)
         twin._matrix = np.concatenate(inputs)
         twin._signs = np.concatenate(labels)
         twin._count = count
         twin.name = f"the normal twin of {self.name}"
+        twin._notes = ()
         twin._finish(scale=False)
         return twin
 
@@ -141,7 +147,7 @@ class Data:
         self.unit = typical if scale else 1.0
         np.divide(self._features, self.unit, out=self._features)
         self.mean: Floats = self.inputs.mean(0)
-        self.length = math.hypot(typical / self.unit * math.sqrt(training.shape[1]), self._intercept)
+        self.length = math.hypot(typical / self.unit * math.sqrt(training.shape[1]), 1 if self._intercept else 0)
         self.bias = float(np.linalg.norm(self.mean / self.length))
 
     @property
@@ -149,8 +155,12 @@ class Data:
         return int(self._matrix.shape[1])
 
     @property
+    def epoch(self) -> float:
+        return self._count / self.N
+
+    @property
     def _features(self) -> Floats:
-        return self._matrix[:, : self.N - self._intercept]
+        return self._matrix[:, :-1] if self._intercept else self._matrix
 
     @property
     def inputs(self) -> Floats:
@@ -174,15 +184,100 @@ class Data:
         )
 
     def __str__(self) -> str:
-        share = (self.labels > 0).mean()
-        inputs = self.inputs
-        lines = [repr(self)[6:-1], f"classes: {share:.1%} are +1 and {1 - share:.1%} are −1", f"bias: {self.bias:.3f}"]
-        if min(inputs.shape) <= MAX_THEORY_N:
-            wide = self._count < self.N  # the products of the rows then have the same spectrum, and are fewer
-            products = (centred := inputs - self.mean) @ centred.T if wide else _moments(inputs, self.labels != 0)[1]
-            rank = np.trace(products) ** 2 / (products**2).sum()
-            lines.append(f"effective rank: {rank:.1f}, which is (tr Σ)²/tr Σ² for the covariance Σ")
+        lines = [repr(self).removeprefix("<Data ").removesuffix(">"), *self._notes, f"bias: {self.bias:.3f}"]
+        if min(self.inputs.shape) <= MAX_THEORY_N:
+            lines.append(f"effective rank: {self._effective_rank():.1f}, which is (tr Σ)²/tr Σ² for the covariance Σ")
         return "\n".join(lines)
+
+    def _effective_rank(self) -> float:
+        if self._count < self.N:  # the products of the rows have the same spectrum, and are fewer
+            centred = self.inputs - self.mean
+            products = centred @ centred.T
+        else:
+            _, products = _moments(self.inputs, np.ones(self._count, bool))
+        return float(np.trace(products) ** 2 / (products**2).sum())
+
+    def _dominant_column(self, table: Table) -> list[str]:
+        """Warns of one, since a rule would see hardly anything else."""
+        training = self._features[: self._count]
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            squares = np.einsum("ij,ij->j", training, training)
+            shares = squares / squares.sum()
+        if shares.size < 2 or not shares.max() > _DOMINANT:
+            return []
+        note = f"column {table.column_name(int(shares.argmax()))} holds {shares.max():.2%} of the inputs' square"
+        warn(f"The {note}, as an identifier would. Leave it out with drop or --drop, or rescale it.")
+        return [note]
+
+
+class _Part(NamedTuple):
+    table: Table
+    rows: Integers
+
+    def copy_to(self, target: Floats) -> None:
+        size = max(_BLOCK // target.shape[1], 1)
+        for first in range(0, self.rows.size, size):
+            target[first : first + size] = self.table.inputs[self.rows[first : first + size]]
+
+
+def _as_table(title: str, inputs: Any, labels: Any) -> Table:
+    return inputs if isinstance(inputs, Table) else Table.of(title, inputs, labels)
+
+
+def _parts(table: Table, test: Any, split: int) -> list[_Part]:
+    """The training part, and any test part. Each keeps the given order of its rows."""
+    rows = np.arange(len(table.inputs))
+    if isinstance(test, str | os.PathLike):
+        raise ValueError(f"test is {test!r}, but must be a share or a pair (inputs, labels). Data.read takes a file.")
+    if split and (test is None or isinstance(test, tuple | list)):
+        raise ValueError(f"split is {split}, but no share of the rows is set aside. Give one, as in test=0.25.")
+    if test is None:
+        return [_Part(table, rows)]
+    if isinstance(test, tuple | list):
+        if len(test) != 2:
+            raise ValueError(f"test has {len(test)} items, but must be a share or a pair (inputs, labels).")
+        other = _as_table("The test inputs", *test).matched_to(table)
+        return [_Part(table, rows), _Part(other, np.arange(len(other.inputs)))]
+    share = real("test", test)
+    held = round(share * rows.size)
+    if not (0 < share < 1 and 0 < held < rows.size):
+        raise ValueError(f"test is {share}, but must be a share that leaves both parts some of the {rows.size:,} rows.")
+    is_test = np.random.RandomState(split).permutation(rows.size) < held  # NumPy promises never to change this stream
+    return [_Part(table, rows[~is_test]), _Part(table, rows[is_test])]
+
+
+def _warn_of_none(found: set[Class], chosen: set[Class]) -> None:
+    if "none" in found - chosen and len(found) > 2:
+        warn("The label 'none' counts as a class, and is −1. If it stands for a missing label, remove those rows.")
+
+
+def _decisions(parts: list[_Part], chosen: set[Class]) -> Iterator[str]:
+    training = parts[0].table
+    yield from training.notes
+    if parts[-1].table is not training:
+        yield from (f"test part, {note}" for note in parts[-1].table.notes)
+    for title, (table, rows) in zip(("training", "test"), parts, strict=False):
+        found = table.labels.found(rows)
+        share = (table.labels.signs(chosen)[rows] > 0).mean()
+        positive, negative = (listing(each) or "no label" for each in (found & chosen, found - chosen))
+        yield f"{title} classes: {share:.1%} are +1 ({positive}) and {1 - share:.1%} are −1 ({negative})"
+
+
+def _normal_rows(
+    classes: list[tuple[float, float, Floats, Floats]], count: int, generator: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Inputs and labels with these `class_moments`. Each class gets a row at least."""
+    labels, shares, means, covariances = zip(*classes, strict=True)
+    sizes = [count]
+    if len(classes) > 1:
+        first = min(max(round(shares[0] * count), 1), count - 1)
+        sizes = [first, count - first]
+    shuffle = generator.permutation(count)
+    blocks = [
+        generator.multivariate_normal(mean, covariance, size, check_valid="ignore", method="eigh")
+        for mean, covariance, size in zip(means, covariances, sizes, strict=True)
+    ]
+    return np.concatenate(blocks)[shuffle], np.repeat(labels, sizes)[shuffle]
 
 
 def class_moments(data: Data, test: bool = False) -> list[tuple[float, float, Floats, Floats]]:
@@ -205,43 +300,3 @@ def _moments(inputs: Floats, chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]
 def _read_only(view: Floats) -> Floats:
     view.flags.writeable = False
     return view
-
-
-def _split(total: int, share: float) -> tuple[int, NDArray[np.int64]]:
-    """The number of training rows, and those rows followed by the test rows, each in the given order."""
-    held = round(share * total)
-    if not (0 < share < 1 and 0 < held < total):
-        raise ValueError(f"test is {share}, but must be a share that leaves both parts some of the {total:,} rows.")
-    is_test = np.random.RandomState(0).permutation(total) < held  # NumPy promises never to change this stream
-    return total - held, np.argsort(is_test, kind="stable")
-
-
-def _checked(title: str, inputs: Any, labels: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    if len(shape := list(getattr(inputs, "shape", ()))) == 2:
-        require_memory(16.0 * shape[0] * shape[1], f"{shape[0]:,} × {shape[1]:,} inputs", "Use fewer rows or columns.")
-    columns = [str(name) for name in getattr(inputs, "columns", ())]
-    try:
-        matrix = as_array(inputs)
-        names = as_array(labels)
-    except ValueError:
-        raise ValueError(f"{title} or their labels have rows of different lengths.") from None
-    if matrix.ndim != 2 or not matrix.size:
-        raise ValueError(f"{title} have the shape {matrix.shape}, but must be a matrix with a row for each example.")
-    if names.shape not in ((len(matrix),), (len(matrix), 1)):
-        raise ValueError(f"{title} have {len(matrix):,} rows, but their labels have the shape {names.shape}.")
-    columns = columns or [str(k) for k in range(matrix.shape[1])]
-    if matrix.dtype.kind not in "biuf":
-        numeric = np.frompyfunc(lambda cell: isinstance(cell, int | float | np.integer | np.floating | np.bool_), 1, 1)
-        is_number = numeric(matrix).astype(bool) & (matrix.dtype.kind == "O")
-        if not is_number.all():
-            row, column = np.argwhere(~is_number)[0]
-            found = ", ".join(columns[k] for k in np.flatnonzero(~is_number.all(0))[:10])
-            raise ValueError(
-                f"{title} must be real numbers, but row {row} has {matrix[row, column]!r:.40}. "
-                f"Encode or leave out the columns {found}."
-            )
-        matrix = matrix.astype(np.float64)
-    if not (finite := np.isfinite(matrix)).all():
-        row, column = np.argwhere(~finite)[0]
-        raise ValueError(f"{title} have {matrix[row, column]} in row {row}, column {columns[column]}. Fill it in.")
-    return matrix, names.ravel()

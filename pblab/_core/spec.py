@@ -60,6 +60,7 @@ class RunSpec:
         memory: "run" or "weight" for each of the rule's.
         eta: The number, or a few words for a schedule.
         student, teacher, data: Digests of what was given.
+        test_set: The number of test rows, which the digest of the data covers.
         further: Those fields of a `Problem` that are in use, and are not declared here.
         identity: By which a folder knows the rule and the schedule. `Curves.meta` leaves it out.
         uses: The needs of the rule and of the schedule. They are not stored.
@@ -95,6 +96,7 @@ class RunSpec:
     further: Mapping[str, Any] | None = _unlisted(optional=True)
 
     data_name: str | None = _unlisted(optional=True, blocks_resume=False)
+    test_set: int | None = _unlisted(optional=True, blocks_resume=False)
     device: str | None = _unlisted(optional=True, blocks_resume=False)
     method: str | None = _unlisted(optional=True)
     versions: Mapping[str, str] | None = _unlisted(optional=True, blocks_resume=False)

@@ -209,6 +209,8 @@ class Simulation:
 def asked_for(curves: Curves, job: Job) -> Curves:
     """The job's times out of a record that has them all."""
     curves._setup = job.setup
+    if test_set := job.spec().test_set:  # which version 0.2 did not store
+        curves.meta["test_set"] = test_set
     return at_counts(curves, job.counts)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pblab._core.curves import Curves, outcome_of, series, spec_of, validity_of
+from pblab._core.curves import Curves, outcome_of, sampling_error, series, spec_of, validity_of
 from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS, RunSpec
 from pblab._core.validation import Floats
 from pblab._results.concerns import concerns
 from pblab._results.verdict import agreement_of
-from pblab._views.summary import RESULTS, TRAINING_RESULTS, Row, settings_in
+from pblab._views.summary import RESULTS, SAMPLING, TRAINING_RESULTS, Row, settings_in
 
 
 def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
@@ -19,7 +19,10 @@ def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
     parameters = dict.fromkeys(key for spec in specs for key in spec.parameters)
     used = {key for spec in specs for key in spec.unusual()}
     taken = {"rule", *COLUMNS, *RESULTS, *used}
-    results = [key for key in RESULTS if "training_set" in used or key not in TRAINING_RESULTS]
+    absent = set() if "training_set" in used else set(TRAINING_RESULTS)
+    if not any(spec.test_set for spec in specs):
+        absent.add(SAMPLING)
+    results = [key for key in RESULTS if key not in absent]
     rows = {}
     for name, (spec, t) in cells.items():
         row: Row = {"rule": spec.rule}
@@ -41,6 +44,9 @@ def add_results(row: Row, curves: Curves) -> None:
     for name in series(curves).keys() & {"E_g", "E_t"}:
         row[name] = float(curves.mean(name)[-1])
         row[f"{name}_sem"] = float(curves.sem(name)[-1])
+    sampling = sampling_error(curves)
+    if sampling is not None:
+        row[SAMPLING] = float(sampling[-1])
     add_notes(row, *concerns(curves))
     if theory:
         row["E_g_theory"] = float(theory.mean("E_g")[-1])

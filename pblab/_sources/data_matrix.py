@@ -53,6 +53,7 @@ class DataMatrix(Source):
             "data": data.digest,
             "data_name": data.name,
             "order": data.order,
+            "test_set": data.test_labels.size or None,
         }
 
     def mean_input(self) -> Floats:

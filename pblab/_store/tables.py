@@ -34,4 +34,6 @@ def optional(module: str, purpose: str) -> Any:
 
 
 def data_frame(table: Any) -> Any:
-    return optional("pandas", "to_pandas").DataFrame(table)
+    import pandas as pd  # it takes a while to import
+
+    return pd.DataFrame(table)

@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import Curves, has_curve, is_theory, series, spec_of
+from pblab._core.curves import Curves, has_curve, is_theory, sampling_error, series, spec_of
 from pblab._core.times import last_and_earlier
+from pblab._views.summary import SAMPLING
 from pblab._views.text import NO_VALUE, table
+
+_SAMPLING_TITLE = "sampling error"
+_SAMPLING_NOTE = "The sampling error is that of the {:,} test rows: other rows would move E_g by about so much."
 
 
 def heading(curves: Curves) -> str:
@@ -28,7 +32,15 @@ def summary(curves: Curves, theory: Curves | None) -> str:
         columns.append([name, *_cells(curves, name, places)])
         if theory and has_curve(theory):
             columns.append(["approx. theory" if on_data else "theory", *_cells(theory, name, places)])
-    return table(list(zip(*columns, strict=True)))
+    sampling = sampling_error(curves)
+    if sampling is None:
+        return table(list(zip(*columns, strict=True)))
+    columns.insert(2, [_SAMPLING_TITLE, *map(_sampling_text, sampling[places])])
+    return f"{table(list(zip(*columns, strict=True)))}\n{_SAMPLING_NOTE.format(spec_of(curves).test_set)}"
+
+
+def _sampling_text(error: float) -> str:
+    return f"± {error:#.2g}" if math.isfinite(error) else NO_VALUE
 
 
 def _cells(curves: Curves, name: str, places: list[int]) -> list[str]:
@@ -41,11 +53,22 @@ def _cells(curves: Curves, name: str, places: list[int]) -> list[str]:
 def head_to_head(rows: Sequence[dict[str, Any]], paired: Sequence[dict[str, Any]]) -> str:
     """A sweep's rows, best first, with their differences from the best."""
     ranked = sorted(zip(rows, paired, strict=True), key=lambda pair: np.nan_to_num(pair[0]["E_g"], nan=math.inf))
-    lines = [("rule", "E_g", "above the first, run by run")]
-    for row, gap in ranked:
-        above = with_error(gap["difference"], gap["difference_sem"]) if len(lines) > 1 else ""
-        lines.append((row["rule"], with_error(row["E_g"], row["E_g_sem"]), above))
-    return f"At t = {rows[0]['t']:.4g}, with standard errors:\n{table(lines)}"
+    columns = [
+        ["rule", *(row["rule"] for row, _ in ranked)],
+        ["E_g", *(with_error(row["E_g"], row["E_g_sem"]) for row, _ in ranked)],
+        [
+            "above the first, run by run",
+            "",
+            *(with_error(gap["difference"], gap["difference_sem"]) for _, gap in ranked[1:]),
+        ],
+    ]
+    note = ""
+    if SAMPLING in rows[0]:
+        columns.insert(2, [_SAMPLING_TITLE, *(_sampling_text(row[SAMPLING]) for row, _ in ranked)])
+        note = "\nThe differences are for these test rows. To see if they hold for others, repeat with another --split."
+    return (
+        f"At t = {rows[0]['t']:.4g}, with standard errors over runs:\n{table(list(zip(*columns, strict=True)))}{note}"
+    )
 
 
 def with_error(value: float, error: float) -> str:

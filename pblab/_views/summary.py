@@ -13,8 +13,21 @@ from pblab._views.text import NO_VALUE, cell_text, setting_text, table, varied
 
 SUMMARY = "summary.csv"
 OVERVIEW = "overview.png"
+SAMPLING = "E_g_sampling"
 TRAINING_RESULTS = ("E_t", "E_t_sem")
-RESULTS = ("t", "E_g", "E_g_sem", "E_g_theory", "agrees", "exponent", "status", "note", "folder", *TRAINING_RESULTS)
+RESULTS = (
+    "t",
+    "E_g",
+    "E_g_sem",
+    "E_g_theory",
+    "agrees",
+    "exponent",
+    "status",
+    "note",
+    "folder",
+    *TRAINING_RESULTS,
+    SAMPLING,
+)
 
 Row = dict[str, Any]
 
@@ -31,7 +44,7 @@ def has_foreign_summary(folder: Path) -> bool:
 
 
 def _cells(rows: list[Row]) -> list[list[str]]:
-    shown = ("E_g", "E_g_sem", "E_t", "E_g_theory", "agrees", "exponent", "status")
+    shown = ("E_g", "E_g_sem", SAMPLING, "E_t", "E_g_theory", "agrees", "exponent", "status")
     results = [key for key in shown if any(row.get(key) is not None for row in rows)]
     keys = list(dict.fromkeys(["rule", *varied([settings_in(row) for row in rows]), *results]))
 
@@ -50,7 +63,8 @@ def _notes(rows: list[Row]) -> list[str]:
         for row in rows
         if row["note"]
     )
-    return list(dict.fromkeys(notes))
+    legend = [f"E_g_sem is the standard error over runs, and {SAMPLING} the sampling error of the test rows."]
+    return [*(legend if SAMPLING in rows[0] else []), *dict.fromkeys(notes)]
 
 
 def summary_table(rows: list[Row]) -> str:

@@ -150,7 +150,7 @@ def test_help_does_not_import_torch():
 
 
 def test_without_the_extras_the_rest_works_and_what_needs_one_names_it(cli, monkeypatch, no_figure):
-    for name in ("pandas", "sklearn", "sklearn.datasets", "distributed", "triton"):
+    for name in ("sklearn", "sklearn.datasets", "distributed", "triton"):
         monkeypatch.setitem(sys.modules, name, None)
     Path("table.csv").write_text("1,2,0\n3,1,1\n0,5,0\n")
     assert cli("run hebb perceptron --data table.csv --t-max 1 --no-theory")[0] == 0

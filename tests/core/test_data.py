@@ -12,6 +12,7 @@ from support import assert_engines_agree, assert_identical, events, small_data
 
 import pblab
 from pblab import Data, Start, compare, simulate
+from pblab._core.curves import sampling_error
 from pblab._driver import workers
 from pblab.theory import _on_data
 
@@ -62,6 +63,51 @@ def test_any_matrix_is_the_same_data(convert):
     assert Data(convert(X), pd.Series(["No", "yes", "no ", "YES"])).digest == Data(X, Y).digest
 
 
+def test_a_test_frame_is_matched_by_name_and_an_index_column_is_left_out():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    expected = Data(X, Y, test=(X, Y)).digest
+    assert Data(frame, Y, test=(frame[["b", "a"]], Y)).digest == expected
+    assert Data(frame.iloc[::-1].reset_index().iloc[::-1], Y, test=(frame, Y)).digest == expected
+
+
+def test_another_split_sets_other_rows_aside_and_loses_none():
+    inputs = np.arange(40.0)[:, None]
+    splits = [Data(inputs, np.arange(40) % 2, test=0.25, scale=False, split=split) for split in range(3)]
+    assert len({data.test_inputs.tobytes() for data in splits}) == 3
+    for data in splits:
+        assert sorted([*data.inputs[:, 0], *data.test_inputs[:, 0]]) == list(range(40))
+
+
+def test_an_epoch_is_one_pass():
+    data = small_data(order="given", test=0.2, intercept=True, scale=False)
+    curves = simulate("hebb", data, [data.epoch], start=Start(Q=0))
+    np.testing.assert_allclose(curves.student[0], data.labels @ data.inputs / data.N)
+
+
+def test_the_sampling_error_is_the_scatter_over_test_parts():
+    """One student, from the same training rows in their order, meets 200 independent test parts."""
+    inputs, labels = pblab.examples(pblab.Problem(N=10), 10 + 200 * 100)
+    rows = []
+    for first in range(10, len(labels), 100):
+        test = (inputs[first : first + 100], labels[first : first + 100])
+        curves = simulate("hebb", Data(inputs[:10], labels[:10], test=test, order="given"), [1], start=Start(Q=0))
+        rows.append((curves.E_g[0, 0], sampling_error(curves)[0]))
+    errors, claimed = np.transpose(rows)
+
+    def deviations(claim):
+        return abs(errors.std(ddof=1) / claim - 1) * (2 * len(rows)) ** 0.5
+
+    assert deviations(claimed.mean()) < 4 < deviations(1.5 * claimed.mean())
+
+
+def test_a_sweep_gives_the_sampling_error_only_with_a_test_part():
+    study = pblab.sweep("hebb", 1, problem=small_data(test=0.25), theory=False)
+    (row,) = study.rows
+    assert row["E_g_sampling"] == pytest.approx((row["E_g"] * (1 - row["E_g"]) / 30) ** 0.5)
+    assert "E_g_sampling" in str(study)
+    assert "E_g_sampling" not in pblab.sweep("hebb", 1, problem=small_data(), theory=False).rows[0]
+
+
 def test_scaling_never_centres_and_print_describes(digits):
     data = Data(X, Y, intercept=True)
     np.testing.assert_allclose(data.inputs, np.column_stack([X / np.sqrt((X**2).mean()), np.ones(4)]))
@@ -77,6 +123,13 @@ def test_scaling_never_centres_and_print_describes(digits):
         (lambda: Data(X, [1, 1, 1, 1]), "one class only"),
         (lambda: Data(X, Y, positive="a"), "the labels are 0, 1"),
         (lambda: Data(X, [0, 1, None, 1]), "row 2 is missing"),
+        (lambda: Data(X, ["a", "b", "NA", "b"]), "row 2 is missing"),
+        (lambda: Data(X, np.ma.masked_equal([0, 1, 9, 1], 9)), "row 2 is missing"),
+        (lambda: Data(np.ma.masked_equal(X, 4), Y), "row 1, column 1. It is missing or masked"),
+        (lambda: Data(X, Y, test=(X, Y + 1)), "has the labels 2, which the training part never has"),
+        (lambda: Data(X, Y, test=(X[:, :1], Y)), "1 columns"),
+        (lambda: Data(X, Y, test="test.csv"), "Data.read takes a file"),
+        (lambda: Data(X, Y, split=1), "no share"),
         (lambda: Data(X, Y[:3]), "4 rows"),
         (lambda: Data(0 * X, Y), "is the same"),
         (lambda: Data(np.where(X == 4, np.nan, X), Y), "nan in row 1, column 1"),

@@ -99,7 +99,7 @@ def test_each_setting_that_affects_numbers_blocks_a_resume(name):
 
 def test_only_descriptions_of_a_run_do_not():
     harmless = {name for name, role in ROLES.items() if not role.blocks_resume}
-    assert harmless == {"rule", "formula", "source", "data_name", "device", "versions"}
+    assert harmless == {"rule", "formula", "source", "data_name", "test_set", "device", "versions"}
     assert {field.name for field in dataclasses.fields(RunSpec)} - ROLES.keys() == {"uses"}
 
 

@@ -6,9 +6,11 @@ import pytest
 
 import pblab
 from pblab import Data
+from pblab._store.reading import lines
 
 CLEAN = "a,b,kind\n1.5,2,yes\n-0.25,40,no\n3,1e-3,yes\n7,8,no\n"
 INPUTS, LABELS = [[1.5, 2], [-0.25, 40], [3, 1e-3], [7, 8]], [1, -1, 1, -1]
+MISSING = ("NA", "N/A", "nan", "NaN", "?", "null", "#N/A", "<NA>")
 
 
 def read(text, name="data.csv", **options):
@@ -29,6 +31,10 @@ SAVED = {
     "accents in two forms": CLEAN.replace("yes", "s\u00ed", 1).replace("yes", "si\u0301"),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "a pandas index": ",a,b,kind\n7,1.5,2,yes\n0,-0.25,40,no\n52,3,1e-3,yes\n1,7,8,no\n",
+    "an index saved twice": ",Unnamed: 0,a,b,kind\n0,7,1.5,2,yes\n1,0,-0.25,40,no\n2,5,3,1e-3,yes\n3,1,7,8,no\n",
+    "R's table": '"a" "b" "kind"\n"4" 1.5 2 "yes"\n"2" -0.25 40 "no"\n"9" 3 1e-3 "yes"\n"1" 7 8 "no"\n',
+    "comments": "# a,b,kind\n" + CLEAN.partition("\n")[2].replace("\n", "\n# checked\n", 1),
     "LIBSVM": "+1 1:1.5 2:2\n-1 1:-0.25 2:40\n+1 1:3 2:1e-3\n-1 1:7 2:8\n",
 }
 
@@ -66,7 +72,18 @@ def test_the_label_by_name_or_index_and_a_column_left_out(label):
         (CLEAN.replace(",", ";").replace("1.5", "1,5"), "decimal comma in line 2"),
         ("a;kind\n1,234;0\n2;1\n", "decimals or thousands"),
         ("a;kind\n1.234;0\n2;1\n", "decimals or thousands"),
-        (",a,kind\n0,5,1\n1,6,0\n2,7,1\n", "numbers the rows"),
+        ("3,5.5,1\n1,6,0\n2,7,1\n0,7,1\n", "numbers the rows.*drop=0"),
+        (",a,kind\n0.5,5,1\n1.5,6,0\n", "may be an index or an input"),
+        ("0,1,2\n0.5,5,1\n1.5,6,0\n", "line 1, may be the header or a row.*header=True"),
+        ("x,2,yes\n0.5,5,yes\n1.5,6,no\n", "line 1, may be the header or a row"),
+        ("400,450,kind\n1,2,yes\n3,4,no\n5,6,no\n", "line 1, may be the header or a row"),
+        (CLEAN.replace("40,no", '40,"no'), "line 3: a quotation mark is left open"),
+        (CLEAN.replace("40,no", '40,"n\no"'), "line 3: a quotation mark is left open"),
+        (CLEAN + "Total of the above\n", "line 6.*If the line is no row"),
+        ("red,round,yes\nblue,flat,no\n", "all its columns hold text"),
+        ("@relation iris\n@attribute a real\n@data\n1,yes\n2,no\n", "ARFF"),
+        *((CLEAN.replace("40,no", f"40,{cell}"), "line 3, has no label") for cell in MISSING),
+        *((CLEAN.replace("40", cell), "line 3, column b.*missing value") for cell in (*MISSING, "None", "-", ".")),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "no rows"),
     ],
@@ -74,6 +91,106 @@ def test_the_label_by_name_or_index_and_a_column_left_out(label):
 def test_a_faulty_file_is_refused_with_its_cause(text, words):
     with pytest.raises(ValueError, match=words):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("data.npy", b"\x93NUMPY", "one NumPy array"),
+        ("data.xlsx", b"PK", "a spreadsheet"),
+        ("data.npz", b"PK\x03\x04 and no more", "damaged"),
+        ("data.zip", b"PK\x03\x04 and no more", "damaged"),
+        ("data.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged"),
+        ("data.csv.bz2", CLEAN.encode(), "damaged"),
+        ("data.csv.xz", CLEAN.encode(), "damaged"),
+        ("data.txt", b"+1 1:1 2:2\n-1 2:1 1:3\n", "not in LIBSVM's format"),
+    ],
+)
+def test_another_kind_of_file_is_refused_as_what_it_is(name, content, words):
+    with pytest.raises(ValueError, match=words):
+        read(content, name)
+
+
+@pytest.mark.parametrize(("header", "rows"), [(True, 2), (False, 3)])
+def test_header_settles_a_doubt(header, rows):
+    assert len(read("0,1,1\n0.5,5,1\n1.5,6,0\n", header=header).labels) == rows
+
+
+def test_print_says_what_was_decided():
+    text = "Survey\n\n,kind,town,a,b\n3,yes,Rome,1.5,2\n# checked\n0,no,Oslo,-1,4\n1,maybe,Bonn,3,1\n"
+    assert str(read(text, label="kind", drop="town", positive="yes")).splitlines()[1:7] == [
+        "read: 3 rows, with commas and the header in line 3",
+        "skipped lines: 1 title, 1 blank, 1 comment",
+        "labels: column kind",
+        "left out: column 0 (row names)",
+        "left out: column town (not wanted)",
+        "training classes: 33.3% are +1 ('yes') and 66.7% are −1 ('maybe', 'no')",
+    ]
+
+
+def test_an_identifier_is_named_in_a_warning():
+    with pytest.warns(RuntimeWarning, match="column patient holds 100.00%"):
+        read("patient,a,kind\n842302,1.5,yes\n842517,2,no\n843009,1,no\n")
+
+
+def test_every_bit_of_a_number_is_kept():
+    """A run folder knows its data by a digest of their bits."""
+    generator = np.random.default_rng(0)
+    numbers = generator.normal(size=(3000, 2)) * 10.0 ** generator.integers(-30, 30, (3000, 1))
+    whole = ["-0", "0", str(2**53 + 1)] * 1000
+    rows = [f"{a!r},{b:.25e},{n},{k % 2}" for k, ((a, b), n) in enumerate(zip(numbers.tolist(), whole, strict=True))]
+    expected = np.column_stack([numbers, [float(n) for n in whole]])
+    assert read("\n".join(rows)).inputs.tobytes() == expected.tobytes()
+
+
+def test_a_file_of_many_blocks_is_read_whole_and_a_late_fault_has_its_line(monkeypatch):
+    for name, size in (("_FIRST_BLOCK", 100), ("_BLOCK", 100), ("_FEWEST_LINES", 1)):
+        monkeypatch.setattr(lines, name, size)
+    header, _, rows = CLEAN.partition("\n")
+    text = f"{header}\n{rows * 100}"
+    for saved in (text, text.replace(",", ";").replace(".", ",")):
+        assert read(saved).inputs.tolist() == INPUTS * 100
+    with pytest.raises(ValueError, match="line 402, column b, is empty"):
+        read(text + "1,,no\n")
+
+
+def test_a_test_file_is_matched_by_name():
+    Path("test.csv").write_text("Kind;note;B;a\nNO;late;6;5\nyes;;2,5;1\n")
+    data = read(CLEAN, test="test.csv")
+    assert (data.test_inputs.tolist(), data.test_labels.tolist()) == ([[5, 6], [1, 2.5]], [-1, 1])
+    assert data.digest == Data(INPUTS, LABELS, test=([[5, 6], [1, 2.5]], [-1, 1]), scale=False).digest
+
+
+def test_two_libsvm_files_share_their_columns():
+    Path("test.t").write_text("-1 3:5\n")
+    data = read(SAVED["LIBSVM"], test="test.t")
+    assert data.inputs[:, :2].tolist() == INPUTS and data.test_inputs.tolist() == [[0, 0, 5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a,b,kind\n1,2,yes.\n3,4,no.\n", "line 2: the test part has the labels 'no.', 'yes.', which the training"),
+        ("a,c,kind\n1,2,yes\n3,4,no\n", "lacks the columns b"),
+        ("1,2,3,yes\n3,4,5,no\n", "has 4 columns, and the training file 3"),
+    ],
+)
+def test_a_test_file_that_does_not_fit_is_refused(text, words):
+    Path("test.csv").write_text(text)
+    with pytest.raises(ValueError, match=words):
+        read(CLEAN, test="test.csv")
+
+
+@pytest.mark.usefixtures("no_figure")
+def test_the_command_line_takes_a_test_file_a_split_and_epochs(cli):
+    Path("train.csv").write_text(CLEAN)
+    Path("test.csv").write_text("b,a,kind\n1,2,yes\n3,4,no\n")
+    status, out, _ = cli("run hebb --data train.csv --test test.csv --epochs 3 --runs 2 --no-theory --out a")
+    assert status == 0 and "4 training and 2 test" in out and "sampling error" in out
+    assert pblab.load("a/hebb").t[-1] * 2 == 3 * 4
+
+    assert cli("run hebb --data wine --positive 1 --test 0.3 --split 5 --t-max 1 --no-theory --out b")[0] == 0
+    assert pblab.load("b/hebb").meta["data"] == Data.read("wine", positive=1, test=0.3, split=5).digest
 
 
 @pytest.mark.usefixtures("no_figure")
@@ -85,6 +202,9 @@ def test_the_command_line(cli):
         "--data digits": "10 labels",
         "--data digit": "Did you mean",
         "--label 1": "needs --data",
+        "--epochs 1": "needs --data",
+        "--data wine --positive 1 --epochs 1 --t-max 2": "does not go with --epochs",
+        "--data wine --positive 1 --split 1": "no share of the rows",
     }.items():
         status, _, err = cli(f"run hebb {line}")
         assert status == 2 and words in err

@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -85,14 +84,11 @@ def test_a_notebook_gets_a_table_in_which_labels_stay_text(study):
     assert html.count("<tr>") == 5 and "&lt;b&gt;" in html and "<b>" not in html
 
 
-def test_bad_input_names_the_choices(study, monkeypatch):
+def test_bad_input_names_the_choices(study):
     with pytest.raises(ValueError, match="one of plain, "):
         study.paired("plane")
     with pytest.raises(ValueError, match="one of Q, R, S, E_g"):
         study.plot("error")
-    monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(ImportError, match="pip install pandas"):
-        study.to_pandas()
 
 
 @pytest.mark.usefixtures("no_figure")

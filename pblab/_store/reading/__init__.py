@@ -1,0 +1,1 @@
+"""Users' data files, as a `Table`. `Data` checks what they hold."""

@@ -1,0 +1,269 @@
+"""A table of text. pandas reads the cells, once the layout is settled, and every line is accounted for."""
+
+import collections
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pblab._core.host import free_memory
+from pblab._core.labels import Labels, is_missing_number
+from pblab._core.table import Table, are_row_numbers
+from pblab._core.validation import Floats, require_memory, shortened
+from pblab._store.reading.dialect import (
+    SEPARATORS,
+    DecimalMarks,
+    Line,
+    blank_characters,
+    cells_of,
+    is_comment,
+    is_number,
+    leaves_quote_open,
+    number_in,
+    separator_of,
+)
+from pblab._store.reading.layout import SAY_WHICH, Choices, Layout, layout_of
+from pblab._store.reading.lines import Block
+
+_SAMPLE = 200  # lines that decide the layout
+_BYTES_A_CELL = 24  # the blocks, their concatenation, and the copy that `Data` makes
+_MOST_LISTED = 12
+# Before 3.1 pandas' usual parser may miss the last bit, and a run folder knows its data by their bits.
+_EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
+
+
+def read_delimited(
+    blocks: Iterator[Block], name: str, size: int, choices: Choices, like: Layout | None = None
+) -> tuple[Table, Layout]:
+    """`size` is the least number of characters that the file may have."""
+    head: list[Block] = []
+    sample: list[Line] = []
+    wanted = _SAMPLE
+    for block in blocks:
+        head.append(block)
+        for number, text in enumerate(block.lines, block.first):
+            if wanted and text.strip():
+                sample.append(Line(number, text))
+                wanted -= 0 if is_comment(text) else 1
+        if not wanted:
+            break
+    separator = separator_of(sample, name)
+    _require_closed_quotes([line for line in sample if not is_comment(line.text)], separator, name)
+    layout = layout_of(sample, separator, name, choices, like)
+    reader = _Reader(layout, name, size)
+    for block in itertools.chain(head, blocks):
+        reader.read(block)
+    return reader.table(sure_of_header=choices.header is not None), layout
+
+
+class _Reader:
+    def __init__(self, layout: Layout, name: str, size: int) -> None:
+        self._layout = layout
+        self._name = name
+        self._size = size
+        self._free = free_memory()
+        self._characters = 0
+        self._marks = DecimalMarks()
+        self._negative_zero = re.compile(rf'-0+([\s"{layout.separator}]|$)')
+        self._skipped = collections.Counter[str]()
+        self._inputs: list[Floats] = []
+        self._labels: list[NDArray[Any]] = []
+        self._lines: list[int] = []
+
+    def read(self, block: Block) -> None:
+        rows = self._rows_in(block)
+        self._characters += len(block.text)
+        if not rows:
+            return
+        self._lines += [row.number for row in rows]
+        expected_rows = len(self._lines) * max(self._size / self._characters, 1)
+        needed = _BYTES_A_CELL * expected_rows * (len(self._layout.inputs) + 2)
+        require_memory(needed, f"Reading {self._name}", "Use fewer rows or columns.", self._free)
+        text = "\n".join(row.text for row in rows)
+        frame = self._parsed(rows, text)
+        self._require_nothing_outside(frame, rows)
+        self._inputs.append(self._numbers(frame, rows, text))
+        self._labels.append(frame[self._layout.label].to_numpy())
+
+    def table(self, sure_of_header: bool) -> Table:
+        layout = self._layout
+        self._marks.require_clear(self._name, layout.separator)
+        inputs = np.concatenate(self._inputs)
+        self._inputs.clear()
+        places, written = pd.factorize(np.concatenate(self._labels), use_na_sentinel=False)
+        distinct = Labels.of(np.array([_with_point(label) for label in written], object))
+        labels = Labels(distinct.places[places], distinct.classes)
+        if layout.header is None and not sure_of_header:
+            self._require_first_label_again(labels)
+        if layout.unnamed and inputs.shape[1] > 1 and are_row_numbers(inputs[:, 0]):
+            raise ValueError(
+                f"{self._name}: column 0 has no name, and may be an index: it numbers the rows. "
+                "Leave it out with drop=0 or --drop 0, or name it in a header."
+            )
+        names = [layout.name_of(place) for place in layout.inputs] if layout.header else None
+        return Table(self._name, inputs, labels, names, np.array(self._lines), tuple(self._notes())).checked()
+
+    def _rows_in(self, block: Block) -> list[Line]:
+        """It counts the other lines."""
+        layout = self._layout
+        blank = blank_characters(layout.separator)
+        may_have_comments = "#" in block.text
+        rows = []
+        for number, text in enumerate(block.lines, block.first):
+            if number == layout.header:
+                continue
+            if not text.strip(blank):
+                self._skipped["blank"] += 1
+            elif may_have_comments and self._is_comment(Line(number, text)):
+                self._skipped["comment"] += 1
+            elif number < layout.first:
+                self._skipped["title"] += 1
+            else:
+                rows.append(Line(number, text))
+        return rows
+
+    def _is_comment(self, line: Line) -> bool:
+        layout = self._layout
+        if not line.text.lstrip().startswith("#"):
+            return False
+        cells = cells_of(line.text, layout.separator)
+        is_full = len(cells) == layout.width
+        if not is_comment(line.text):
+            return not is_full and not any(map(is_number, cells))
+        # Where the first column may hold any text, "# 5" is as good a cell as another.
+        if is_full and 0 not in layout.inputs and all(is_number(cells[place]) for place in layout.inputs):
+            raise ValueError(f"{self._name}, line {line.number}, may be a comment or a row. Remove it, or its #.")
+        return True
+
+    def _parsed(self, rows: list[Line], text: str) -> Any:
+        """A DataFrame with a row for each line, and a column for each cell of the longest."""
+        layout = self._layout
+        separator = layout.separator
+        if separator == " ":
+            most = max(len(row.text.split()) for row in rows)
+        else:
+            most = 1 + max(row.text.count(separator) for row in rows)
+        # With a decimal comma pandas would take a point too, which must be noticed.
+        decimal_comma = "," in self._marks.certain and separator != "," and "." not in text
+        try:
+            frame = pd.read_csv(
+                io.BytesIO(text.encode()),
+                sep=r"\s+" if separator == " " else separator,
+                decimal="," if decimal_comma else ".",
+                header=None,
+                names=range(max(most, layout.width)),
+                index_col=False,
+                dtype={layout.label: object},
+                na_filter=False,
+                skipinitialspace=True,
+                low_memory=False,
+                **_EXACT,
+            )
+        except ValueError as error:
+            _require_closed_quotes(rows, separator, self._name)
+            raise ValueError(f"{self._name} cannot be read from line {rows[0].number} on: {error}") from None
+        if len(frame) != len(rows):
+            _require_closed_quotes(rows, separator, self._name)
+            raise ValueError(f"{self._name}: the {len(rows)} lines from {rows[0].number} on hold {len(frame)} rows.")
+        return frame
+
+    def _require_nothing_outside(self, frame: Any, rows: list[Line]) -> None:
+        layout = self._layout
+        for place in (*range(layout.margin), *range(layout.width, frame.shape[1])):
+            filled = np.flatnonzero(frame[place].fillna("").astype(str).str.strip() != "")
+            if filled.size:
+                row = rows[filled[0]]
+                count = len(cells_of(row.text, layout.separator))
+                fault = f"has {count} cells, but the table has {layout.width}" if count > layout.width else "is shifted"
+                raise ValueError(f"{self._name}, line {row.number}, {fault}.")
+
+    def _numbers(self, frame: Any, rows: list[Line], text: str) -> Floats:
+        inputs = frame[self._layout.inputs]
+        kinds = np.array([dtype.kind for dtype in inputs.dtypes])
+        is_parsed = np.isin(kinds, list("biuf"))
+        numbers = np.empty(inputs.shape)
+        numbers[:, is_parsed] = inputs.loc[:, is_parsed].to_numpy(np.float64)
+        for column in np.flatnonzero(~is_parsed):
+            places, written = pd.factorize(inputs.iloc[:, column], use_na_sentinel=False)
+            numbers[:, column] = np.array([number_in(str(cell)) for cell in written], np.float64)[places]
+        if not np.isfinite(numbers).all():
+            row, column = np.argwhere(~np.isfinite(numbers))[0]
+            raise self._bad_cell(rows[row], self._layout.inputs[column])
+        if (kinds == "i").any() and self._negative_zero.search(text):
+            self._restore_negative_zeros(numbers, rows)
+        for mark, possible in ((".", np.isin(kinds, list("biu"), invert=True).any()), (",", not is_parsed.all())):
+            if possible and mark not in self._marks.certain and mark in text:
+                self._marks.look_for(mark, ((row.number, self._input_cells(row)) for row in rows if mark in row.text))
+        return numbers
+
+    def _restore_negative_zeros(self, numbers: Floats, rows: list[Line]) -> None:
+        """An integer has none, and the data's digest tells them from 0."""
+        for values, row in zip(numbers, rows, strict=True):
+            if self._negative_zero.search(row.text):
+                values[(values == 0) & [cell.startswith("-") for cell in self._input_cells(row)]] = -0.0
+
+    def _input_cells(self, row: Line) -> list[str]:
+        cells = cells_of(row.text, self._layout.separator)
+        return [cells[place] for place in self._layout.inputs]
+
+    def _bad_cell(self, row: Line, place: int) -> ValueError:
+        layout = self._layout
+        where = f"{self._name}, line {row.number}"
+        cells = cells_of(row.text, layout.separator)
+        cell = cells[place] if place < len(cells) else ""
+        if place in layout.texts and cell:
+            columns = shortened([layout.name_of(each) for each in layout.texts], _MOST_LISTED)
+            return ValueError(
+                f"{where}: the columns {columns} hold text, such as {cell!r:.40}. "
+                "Leave them out with drop or --drop, name one as the label, or encode them as numbers."
+            )
+        if not cell:
+            fault = "is empty"
+        elif is_missing_number(cell):
+            fault = f"has {cell!r}, which stands for a missing value"
+        else:
+            fault = f"has {cell!r:.40}, which is no finite number"
+        advice = "Mend the cell, or remove its row."
+        if cell and not any(map(is_number, cells)):
+            advice = "If the line is no row, remove it or begin it with '# '."
+        return ValueError(f"{where}, column {layout.name_of(place)}, {fault}. {advice}")
+
+    def _require_first_label_again(self, labels: Labels) -> None:
+        """A header of numbers, as spectra have, shows only by the name of the labels' column."""
+        first = labels.classes[labels.places[0]]
+        others = labels.found(slice(1, None))
+        if isinstance(first, str) and first not in others and len(others) > 1:
+            raise ValueError(
+                f"{self._name}, line {self._lines[0]}, may be the header or a row: no other has the label {first!r}. "
+                + SAY_WHICH
+            )
+
+    def _notes(self) -> Iterator[str]:
+        layout = self._layout
+        header = f"the header in line {layout.header}" if layout.header else "no header"
+        decimal = " and decimal commas" if "," in self._marks.certain else ""
+        yield f"read: {len(self._lines):,} rows, with {SEPARATORS[layout.separator]}{decimal} and {header}"
+        if self._skipped:
+            yield "skipped lines: " + ", ".join(f"{count:,} {kind}" for kind, count in self._skipped.items())
+        yield f"labels: column {layout.name_of(layout.label)}"
+        for places, reason in ((layout.row_names, "row names"), (layout.dropped, "not wanted")):
+            if names := [layout.name_of(place) for place in places]:
+                yield f"left out: column {shortened(names, _MOST_LISTED)} ({reason})"
+
+
+def _with_point(label: Any) -> Any:
+    return label.replace(",", ".") if isinstance(label, str) and is_number(label) else label
+
+
+def _require_closed_quotes(lines: list[Line], separator: str, name: str) -> None:
+    for line in lines:
+        if leaves_quote_open(line.text, separator):
+            raise ValueError(
+                f"{name}, line {line.number}: a quotation mark is left open, so a cell would span lines. "
+                "Close it, or take the line break out of the cell."
+            )

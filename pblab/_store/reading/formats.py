@@ -1,0 +1,174 @@
+"""Telling the kind of a data file, and reading the kinds that are no tables of text."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import itertools
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pblab._core.host import free_memory
+from pblab._core.table import Table
+from pblab._core.validation import require_memory, suggestion
+from pblab._store.reading.delimited import read_delimited
+from pblab._store.reading.layout import Choices, Layout
+from pblab._store.reading.lines import COMPRESSED, Block, blocks_of, explained
+from pblab._store.tables import optional
+
+BUNDLED = ("breast_cancer", "digits", "iris", "wine")
+_LIBSVM_LINE = re.compile(r"^[^\S\n]*[-+]?[\d.]+([^\S\n]+(qid|\d+):[-+\d.eE]+)+[^\S\n]*(#.*)?$", re.MULTILINE)
+_ARFF_LINE = re.compile(r"^\s*@(relation|attribute)\s", re.MULTILINE | re.IGNORECASE)
+_LIBSVM_BYTES_A_CHARACTER = 6  # the text twice, and the sparse matrix
+_AS_CSV = "Save its table as CSV."
+_OTHER_KINDS = {
+    ".npy": "one NumPy array. Give Data(inputs, labels) its columns, or save both with numpy.savez.",
+    **dict.fromkeys((".xls", ".xlsx", ".ods"), f"a spreadsheet. {_AS_CSV}"),
+    **dict.fromkeys((".tar", ".tgz"), "a tar archive. Unpack it, and give the file with the data."),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), f"in R's own format. {_AS_CSV}"),
+    **dict.fromkeys((".pkl", ".pickle"), f"a pickle, which is not safe to load. {_AS_CSV}"),
+    ".mat": f"in MATLAB's format. {_AS_CSV}",
+    ".parquet": f"in the Parquet format. {_AS_CSV}",
+    ".json": f"JSON. {_AS_CSV}",
+}
+
+PathLike = str | os.PathLike[str]
+
+
+def read_tables(path: PathLike, test: PathLike | None, label: Any, drop: Any, header: Any) -> list[Table]:
+    """That of the training file, and that of any test file."""
+    if header not in (None, True, False) or type(header) is int:
+        raise ValueError(f"header is {header!r}, but must be True, False or None.")
+    dropped: list[Any] = [drop] if isinstance(drop, str | int | np.integer) else list(drop or ())
+    reader = _Reader(Choices(label, dropped, header))
+    found = [reader.read(each) for each in (path, test) if each is not None]
+    # Only together do two such files show how many columns there are, and whether they count from 0.
+    sparse = iter(_read_libsvm([each for each in found if isinstance(each, _LibsvmText)]))
+    return [next(sparse) if isinstance(each, _LibsvmText) else each for each in found]
+
+
+@dataclasses.dataclass
+class _LibsvmText:
+    file: Path
+    text: bytes
+
+
+class _Reader:
+    """A second table of text is read as the first was."""
+
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
+        self._layout: Layout | None = None
+
+    def read(self, path: PathLike) -> Table | _LibsvmText:
+        if not isinstance(path, str | os.PathLike):
+            raise ValueError(f"path is {path!r:.60}, but must be that of a file. For arrays, use Data(inputs, labels).")
+        file = Path(path).expanduser()
+        if not os.path.isfile(file):  # noqa: PTH113 (Path raises on a long name)
+            return self._bundled(path, file)
+        if file.suffix.lower() == ".npz":
+            self._refuse_columns(file, label_is_a_name=True)
+            return _read_arrays(file, self._choices.label)
+        _refuse_other_kind(file)
+        with contextlib.closing(blocks_of(file)) as rest:
+            first = next(rest, Block(1, ""))
+            blocks = itertools.chain([first], rest)
+            if _ARFF_LINE.search(first.text):
+                raise ValueError(f"{file} is in the ARFF format. Keep the lines after @data as a CSV file.")
+            if _LIBSVM_LINE.search(first.text):
+                self._refuse_columns(file)
+                return _LibsvmText(file, _whole_text(file, blocks))
+            try:
+                table, layout = read_delimited(blocks, str(file), file.stat().st_size, self._choices, self._layout)
+            except csv.Error as error:
+                raise ValueError(f"{file} has a quoted cell that cannot be read: {error}.") from None
+        self._layout = self._layout or layout
+        return table
+
+    def _bundled(self, path: PathLike, file: Path) -> Table:
+        name = os.fspath(path).lower()
+        if name in BUNDLED:
+            self._refuse_columns(name)
+            bundled = getattr(optional("sklearn.datasets", f"The data set {name}"), f"load_{name}")()
+            return _noted(Table.of(f"The inputs of {name}", bundled.data, bundled.target), "scikit-learn's copy")
+        if os.path.isdir(file):  # noqa: PTH112
+            raise ValueError(f"{file} is a folder. Give the file in it that has the data.")
+        near = suggestion(str(path), [*BUNDLED, *map(str, file.parent.glob("*"))])
+        raise ValueError(f"There is no file {file}.{near} The bundled sets are {', '.join(BUNDLED)}.")
+
+    def _refuse_columns(self, name: object, label_is_a_name: bool = False) -> None:
+        label, drop, header = self._choices
+        if self._layout:  # they were for the training file
+            return
+        if drop or header is not None or (label is not None and not label_is_a_name):
+            raise ValueError(f"{name} has its labels apart from its inputs. Leave label, drop and header out.")
+
+
+def _refuse_other_kind(file: Path) -> None:
+    inner = file.with_suffix("") if file.suffix.lower() in COMPRESSED else file
+    if kind := _OTHER_KINDS.get(inner.suffix.lower()):
+        raise ValueError(f"{file} is a {inner.suffix} file: {kind}")
+
+
+def _noted(table: Table, what: str) -> Table:
+    return dataclasses.replace(table, notes=(f"read: {len(table.inputs):,} rows, from {what}", *table.notes))
+
+
+def _whole_text(file: Path, blocks: Iterator[Block]) -> bytes:
+    text = io.BytesIO()
+    free = free_memory()
+    for block in blocks:
+        text.write(block.text.encode())
+        size = max(text.tell(), file.stat().st_size)
+        require_memory(_LIBSVM_BYTES_A_CHARACTER * size, f"Reading {file}", "Use fewer rows.", free)
+    return text.getvalue()
+
+
+def _read_libsvm(texts: list[_LibsvmText]) -> list[Table]:
+    if not texts:
+        return []
+    read = optional("sklearn.datasets", "A LIBSVM file").load_svmlight_files
+    names = " or ".join(str(each.file) for each in texts)
+    try:
+        arrays = read([io.BytesIO(each.text) for each in texts])
+    except OverflowError:
+        raise ValueError(f"{names} has an index above 2**31, and data are held dense. Use fewer columns.") from None
+    except ValueError as error:
+        raise ValueError(f"{names} is not in LIBSVM's format throughout: {error}") from None
+    pairs = zip(texts, arrays[::2], arrays[1::2], strict=True)
+    return [_noted(Table.of(f"The inputs of {each.file}", X, y), "LIBSVM's format") for each, X, y in pairs]
+
+
+def _read_arrays(file: Path, label: str | int | None) -> Table:
+    """One matrix, and one vector or the array that `label` names."""
+    with explained(file), zipfile.ZipFile(file) as packed:
+        size = sum(member.file_size for member in packed.infolist())
+    require_memory(size, f"Reading {file}", "Use fewer rows.")
+    with explained(file), np.load(file, allow_pickle=False) as archive:
+        arrays = {name: _plain_array(archive, name) for name in archive}
+    if unsafe := [name for name, array in arrays.items() if array is None]:
+        raise ValueError(f"{file}: {unsafe[0]} holds Python objects, which are not safe to load. Save plain arrays.")
+    vectors = [name for name, array in arrays.items() if array.ndim == 1 or array.shape[1:] == (1,)]
+    chosen = vectors if label is None else [name for name in arrays if name == label]
+    matrices = [name for name, array in arrays.items() if array.ndim == 2 and name not in chosen]
+    if len(chosen) != 1 or len(matrices) != 1:
+        found = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"{file} has {found}, but needs one matrix and one vector of labels, which label may name.")
+    table = Table.of(f"The inputs of {file}", arrays[matrices[0]], arrays[chosen[0]])
+    return _noted(table, f"the arrays {matrices[0]} and, as labels, {chosen[0]}")
+
+
+def _plain_array(archive: Any, name: str) -> Any:
+    """None for one that only a pickle could give."""
+    try:
+        return np.asarray(archive[name])
+    except ValueError as error:
+        if "pickle" in str(error):
+            return None
+        raise
