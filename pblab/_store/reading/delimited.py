@@ -1,10 +1,9 @@
 """A table of text. pandas reads the cells, once the layout is settled, and every line is accounted for."""
 
 import collections
-import io
-import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from numpy.typing import NDArray
 from pblab._core.host import free_memory
 from pblab._core.labels import Labels, is_missing_number
 from pblab._core.table import Table, are_row_numbers
-from pblab._core.validation import Floats, require_memory, shortened
+from pblab._core.validation import Floats, Integers, require_memory, shortened
+from pblab._store.reading.cells import Rows, frame_of, require_closed_quotes
 from pblab._store.reading.dialect import (
     SEPARATORS,
     DecimalMarks,
@@ -23,7 +23,6 @@ from pblab._store.reading.dialect import (
     cells_of,
     is_comment,
     is_number,
-    leaves_quote_open,
     number_in,
     separator_of,
 )
@@ -33,8 +32,7 @@ from pblab._store.reading.lines import Block
 _SAMPLE = 200  # lines that decide the layout
 _BYTES_A_CELL = 24  # the blocks, their concatenation, and the copy that `Data` makes
 _MOST_LISTED = 12
-# Before 3.1 pandas' usual parser may miss the last bit, and a run folder knows its data by their bits.
-_EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
+_THREADS = 3  # that parse blocks. More would wait for the one that reads them
 
 
 def read_delimited(
@@ -53,11 +51,11 @@ def read_delimited(
         if not wanted:
             break
     separator = separator_of(sample, name)
-    _require_closed_quotes([line for line in sample if not is_comment(line.text)], separator, name)
+    require_closed_quotes([line for line in sample if not is_comment(line.text)], separator, name)
     layout = layout_of(sample, separator, name, choices, like)
     reader = _Reader(layout, name, size)
-    for block in itertools.chain(head, blocks):
-        reader.read(block)
+    reader.read(head)  # alone, so that the decimal mark is known for the rest
+    reader.read(blocks)
     return reader.table(sure_of_header=choices.header is not None), layout
 
 
@@ -68,27 +66,26 @@ class _Reader:
         self._size = size
         self._free = free_memory()
         self._characters = 0
+        self._row_count = 0
         self._marks = DecimalMarks()
         self._negative_zero = re.compile(rf'-0+([\s"{layout.separator}]|$)')
         self._skipped = collections.Counter[str]()
         self._inputs: list[Floats] = []
         self._labels: list[NDArray[Any]] = []
-        self._lines: list[int] = []
+        self._lines: list[Integers] = []
 
-    def read(self, block: Block) -> None:
-        rows = self._rows_in(block)
-        self._characters += len(block.text)
-        if not rows:
-            return
-        self._lines += [row.number for row in rows]
-        expected_rows = len(self._lines) * max(self._size / self._characters, 1)
-        needed = _BYTES_A_CELL * expected_rows * (len(self._layout.inputs) + 2)
-        require_memory(needed, f"Reading {self._name}", "Use fewer rows or columns.", self._free)
-        text = "\n".join(row.text for row in rows)
-        frame = self._parsed(rows, text)
-        self._require_nothing_outside(frame, rows)
-        self._inputs.append(self._numbers(frame, rows, text))
-        self._labels.append(frame[self._layout.label].to_numpy())
+    def read(self, blocks: Iterable[Block]) -> None:
+        waiting = collections.deque[tuple[Rows, Future[Any]]]()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for block in blocks:
+                rows = self._rows_in(block)
+                self._require_memory(block, rows)
+                if rows.lines:
+                    waiting.append((rows, pool.submit(frame_of, rows, self._layout, self._decimal(rows), self._name)))
+                if len(waiting) >= _THREADS:
+                    self._add(*waiting.popleft())
+            while waiting:
+                self._add(*waiting.popleft())
 
     def table(self, sure_of_header: bool) -> Table:
         layout = self._layout
@@ -106,26 +103,49 @@ class _Reader:
                 "Leave it out with drop=0 or --drop 0, or name it in a header."
             )
         names = [layout.name_of(place) for place in layout.inputs] if layout.header else None
-        return Table(self._name, inputs, labels, names, np.array(self._lines), tuple(self._notes())).checked()
+        return Table(self._name, inputs, labels, names, np.concatenate(self._lines), tuple(self._notes())).checked()
 
-    def _rows_in(self, block: Block) -> list[Line]:
+    def _rows_in(self, block: Block) -> Rows:
         """It counts the other lines."""
         layout = self._layout
+        lines = block.lines
         blank = blank_characters(layout.separator)
-        may_have_comments = "#" in block.text
-        rows = []
-        for number, text in enumerate(block.lines, block.first):
+        may_have_blanks = any(start in blank for start in {line[:1] for line in lines})
+        if block.first >= layout.first and not may_have_blanks and "#" not in block.text:
+            return Rows(block.first + np.arange(len(lines)), lines, block.text)
+        rows = {}
+        for number, text in enumerate(lines, block.first):
             if number == layout.header:
                 continue
             if not text.strip(blank):
                 self._skipped["blank"] += 1
-            elif may_have_comments and self._is_comment(Line(number, text)):
+            elif "#" in text and self._is_comment(Line(number, text)):
                 self._skipped["comment"] += 1
             elif number < layout.first:
                 self._skipped["title"] += 1
             else:
-                rows.append(Line(number, text))
-        return rows
+                rows[number] = text
+        return Rows(np.fromiter(rows, np.int64), list(rows.values()), "\n".join(rows.values()))
+
+    def _require_memory(self, block: Block, rows: Rows) -> None:
+        """For the whole file, if it goes on as it began."""
+        self._characters += len(block.text)
+        self._row_count += len(rows.lines)
+        expected_rows = self._row_count * max(self._size / self._characters, 1)
+        needed = _BYTES_A_CELL * expected_rows * (len(self._layout.inputs) + 2)
+        require_memory(needed, f"Reading {self._name}", "Use fewer rows or columns.", self._free)
+
+    def _decimal(self, rows: Rows) -> str:
+        """The mark for pandas. With a comma it would take a point too, which must be noticed."""
+        has_commas = "," in self._marks.certain and self._layout.separator != ","
+        return "," if has_commas and "." not in rows.text else "."
+
+    def _add(self, rows: Rows, parsed: Future[Any]) -> None:
+        frame = parsed.result()
+        self._require_nothing_outside(frame, rows)
+        self._inputs.append(self._numbers(frame, rows))
+        self._labels.append(frame[self._layout.label].to_numpy())
+        self._lines.append(rows.numbers)
 
     def _is_comment(self, line: Line) -> bool:
         layout = self._layout
@@ -140,39 +160,7 @@ class _Reader:
             raise ValueError(f"{self._name}, line {line.number}, may be a comment or a row. Remove it, or its #.")
         return True
 
-    def _parsed(self, rows: list[Line], text: str) -> Any:
-        """A DataFrame with a row for each line, and a column for each cell of the longest."""
-        layout = self._layout
-        separator = layout.separator
-        if separator == " ":
-            most = max(len(row.text.split()) for row in rows)
-        else:
-            most = 1 + max(row.text.count(separator) for row in rows)
-        # With a decimal comma pandas would take a point too, which must be noticed.
-        decimal_comma = "," in self._marks.certain and separator != "," and "." not in text
-        try:
-            frame = pd.read_csv(
-                io.BytesIO(text.encode()),
-                sep=r"\s+" if separator == " " else separator,
-                decimal="," if decimal_comma else ".",
-                header=None,
-                names=range(max(most, layout.width)),
-                index_col=False,
-                dtype={layout.label: object},
-                na_filter=False,
-                skipinitialspace=True,
-                low_memory=False,
-                **_EXACT,
-            )
-        except ValueError as error:
-            _require_closed_quotes(rows, separator, self._name)
-            raise ValueError(f"{self._name} cannot be read from line {rows[0].number} on: {error}") from None
-        if len(frame) != len(rows):
-            _require_closed_quotes(rows, separator, self._name)
-            raise ValueError(f"{self._name}: the {len(rows)} lines from {rows[0].number} on hold {len(frame)} rows.")
-        return frame
-
-    def _require_nothing_outside(self, frame: Any, rows: list[Line]) -> None:
+    def _require_nothing_outside(self, frame: Any, rows: Rows) -> None:
         layout = self._layout
         for place in (*range(layout.margin), *range(layout.width, frame.shape[1])):
             filled = np.flatnonzero(frame[place].fillna("").astype(str).str.strip() != "")
@@ -182,26 +170,24 @@ class _Reader:
                 fault = f"has {count} cells, but the table has {layout.width}" if count > layout.width else "is shifted"
                 raise ValueError(f"{self._name}, line {row.number}, {fault}.")
 
-    def _numbers(self, frame: Any, rows: list[Line], text: str) -> Floats:
-        inputs = frame[self._layout.inputs]
+    def _numbers(self, frame: Any, rows: Rows) -> Floats:
+        inputs = frame[self._layout.inputs].copy(deep=False)
         kinds = np.array([dtype.kind for dtype in inputs.dtypes])
         is_parsed = np.isin(kinds, list("biuf"))
-        numbers = np.empty(inputs.shape)
-        numbers[:, is_parsed] = inputs.loc[:, is_parsed].to_numpy(np.float64)
-        for column in np.flatnonzero(~is_parsed):
-            places, written = pd.factorize(inputs.iloc[:, column], use_na_sentinel=False)
-            numbers[:, column] = np.array([number_in(str(cell)) for cell in written], np.float64)[places]
+        for place in inputs.columns[~is_parsed]:
+            inputs[place] = _numbers_in(inputs[place])
+        numbers = np.array(inputs.to_numpy(np.float64), order="C")
         if not np.isfinite(numbers).all():
             row, column = np.argwhere(~np.isfinite(numbers))[0]
             raise self._bad_cell(rows[row], self._layout.inputs[column])
-        if (kinds == "i").any() and self._negative_zero.search(text):
+        if (kinds == "i").any() and self._negative_zero.search(rows.text):
             self._restore_negative_zeros(numbers, rows)
         for mark, possible in ((".", np.isin(kinds, list("biu"), invert=True).any()), (",", not is_parsed.all())):
-            if possible and mark not in self._marks.certain and mark in text:
+            if possible and mark not in self._marks.certain and mark in rows.text:
                 self._marks.look_for(mark, ((row.number, self._input_cells(row)) for row in rows if mark in row.text))
         return numbers
 
-    def _restore_negative_zeros(self, numbers: Floats, rows: list[Line]) -> None:
+    def _restore_negative_zeros(self, numbers: Floats, rows: Rows) -> None:
         """An integer has none, and the data's digest tells them from 0."""
         for values, row in zip(numbers, rows, strict=True):
             if self._negative_zero.search(row.text):
@@ -238,16 +224,14 @@ class _Reader:
         first = labels.classes[labels.places[0]]
         others = labels.found(slice(1, None))
         if isinstance(first, str) and first not in others and len(others) > 1:
-            raise ValueError(
-                f"{self._name}, line {self._lines[0]}, may be the header or a row: no other has the label {first!r}. "
-                + SAY_WHICH
-            )
+            where = f"{self._name}, line {self._layout.first}"
+            raise ValueError(f"{where}, may be the header or a row: no other has the label {first!r}. {SAY_WHICH}")
 
     def _notes(self) -> Iterator[str]:
         layout = self._layout
         header = f"the header in line {layout.header}" if layout.header else "no header"
         decimal = " and decimal commas" if "," in self._marks.certain else ""
-        yield f"read: {len(self._lines):,} rows, with {SEPARATORS[layout.separator]}{decimal} and {header}"
+        yield f"read: {self._row_count:,} rows, with {SEPARATORS[layout.separator]}{decimal} and {header}"
         if self._skipped:
             yield "skipped lines: " + ", ".join(f"{count:,} {kind}" for kind, count in self._skipped.items())
         yield f"labels: column {layout.name_of(layout.label)}"
@@ -256,14 +240,11 @@ class _Reader:
                 yield f"left out: column {shortened(names, _MOST_LISTED)} ({reason})"
 
 
+def _numbers_in(cells: Any) -> Floats:
+    """Of a column that pandas left as text. NaN stands for a cell that is no number."""
+    places, written = pd.factorize(cells, use_na_sentinel=False)
+    return np.array([number_in(str(cell)) for cell in written], np.float64)[np.asarray(places)]
+
+
 def _with_point(label: Any) -> Any:
     return label.replace(",", ".") if isinstance(label, str) and is_number(label) else label
-
-
-def _require_closed_quotes(lines: list[Line], separator: str, name: str) -> None:
-    for line in lines:
-        if leaves_quote_open(line.text, separator):
-            raise ValueError(
-                f"{name}, line {line.number}: a quotation mark is left open, so a cell would span lines. "
-                "Close it, or take the line break out of the cell."
-            )

@@ -77,7 +77,7 @@ class _Reader:
             return _read_arrays(file, self._choices.label)
         _refuse_other_kind(file)
         with contextlib.closing(blocks_of(file)) as rest:
-            first = next(rest, Block(1, ""))
+            first = next(rest, Block(1, "", []))
             blocks = itertools.chain([first], rest)
             if _ARFF_LINE.search(first.text):
                 raise ValueError(f"{file} is in the ARFF format. Keep the lines after @data as a CSV file.")

@@ -94,8 +94,8 @@ class _Body:
 
     def _is_numeric(self, place: int) -> bool:
         cells = [row.cell(place) for row in self.rows]
-        numbers = sum(map(is_number, cells))
-        return numbers > sum(map(_is_text, cells))
+        others = [cell for cell in cells if not is_number(cell)]
+        return len(cells) - len(others) > sum(map(_is_text, others))
 
     def is_full(self, row: _Row) -> bool:
         return len(row.cells) <= self.width and row.filled >= self.filled
@@ -141,7 +141,7 @@ def layout_of(sample: Sequence[Line], separator: str, name: str, choices: Choice
         inputs=places(inputs),
         dropped=places(dropped),
         row_names=places(row_names),
-        texts=[place for place in places(inputs) if _holds_text(rows[first:], place)],
+        texts=[place for place in sorted(set(places(inputs)) - set(body.numeric)) if _holds_text(rows[first:], place)],
         unnamed=inputs[0] == 0 and (header is None or len(header.cells) < body.width),
     )
 

@@ -21,10 +21,7 @@ _LONGEST_LINE = 2**27
 class Block(NamedTuple):
     first: int  # the number of its first line, from 1
     text: str
-
-    @property
-    def lines(self) -> list[str]:
-        return self.text.removesuffix("\n").split("\n")
+    lines: list[str]
 
 
 @contextlib.contextmanager
@@ -59,10 +56,12 @@ def blocks_of(file: Path) -> Generator[Block, None, None]:
                 raise _not_text(file)
             if len(rest) == _LONGEST_LINE:
                 raise ValueError(f"{file} has a line of over {_LONGEST_LINE:,} characters. Use a .npz file.")
-            yield Block(first, text)
-            count = text.count("\n")
-            first += count
-            size = max(_BLOCK, min(_FEWEST_LINES * len(text) // max(count, 1), _LONGEST_LINE))
+            lines = text.split("\n")
+            if text.endswith("\n"):
+                lines.pop()
+            yield Block(first, text, lines)
+            first += len(lines)
+            size = max(_BLOCK, min(_FEWEST_LINES * len(text) // len(lines), _LONGEST_LINE))
 
 
 def _opened(file: Path, stack: contextlib.ExitStack) -> IO[bytes]:

@@ -1,0 +1,91 @@
+"""From the rows of a table to its cells, by pandas."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pblab._core.validation import Integers
+from pblab._store.reading.dialect import Line, leaves_quote_open
+from pblab._store.reading.layout import Layout
+
+# Before 3.1 pandas' usual parser may miss the last bit, and a run folder knows its data by their bits.
+_EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The lines of a block that are rows, with their `numbers` in the file. `text` is all of them together."""
+
+    numbers: Integers
+    lines: list[str]
+    text: str
+
+    def __getitem__(self, row: int) -> Line:
+        return Line(int(self.numbers[row]), self.lines[row])
+
+    def __iter__(self) -> Iterator[Line]:
+        return map(Line, self.numbers.tolist(), self.lines)
+
+
+def frame_of(rows: Rows, layout: Layout, decimal: str, name: str) -> Any:
+    """A DataFrame with a row for each line, and a column for each cell of the longest."""
+    try:
+        frame = _parsed(rows, layout, decimal)
+    except ValueError as error:
+        require_closed_quotes(rows, layout.separator, name)
+        raise ValueError(f"{name} cannot be read from line {rows[0].number} on: {error}") from None
+    if len(frame) != len(rows.lines):
+        require_closed_quotes(rows, layout.separator, name)
+        raise ValueError(f"{name}: the {len(rows.lines)} lines from {rows[0].number} on hold {len(frame)} rows.")
+    return frame
+
+
+def require_closed_quotes(lines: Iterable[Line], separator: str, name: str) -> None:
+    for line in lines:
+        if leaves_quote_open(line.text, separator):
+            raise ValueError(
+                f"{name}, line {line.number}: a quotation mark is left open, so a cell would span lines. "
+                "Close it, or take the line break out of the cell."
+            )
+
+
+class _TextFile:
+    """Gives pandas a text as it is. StringIO and BytesIO would convert it twice, which takes a quarter of the time."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._place = 0
+
+    def read(self, size: int) -> str:
+        self._place += size
+        return self._text[self._place - size : self._place]
+
+    def __iter__(self) -> Iterator[str]:  # pandas knows a file by this method too
+        return iter(self._text[self._place :].splitlines(keepends=True))
+
+
+def _parsed(rows: Rows, layout: Layout, decimal: str) -> Any:
+    def read_csv(lines_for_width: list[str]) -> Any:
+        return pd.read_csv(
+            _TextFile(rows.text),
+            sep=r"\s+" if layout.separator == " " else layout.separator,
+            decimal=decimal,
+            header=None,
+            names=range(max(layout.width, *(_most_cells(line, layout.separator) for line in lines_for_width))),
+            dtype={layout.label: object},
+            na_filter=False,
+            skipinitialspace=True,
+            low_memory=False,
+            **_EXACT,
+        )
+
+    try:
+        return read_csv(rows.lines[:1])
+    except pd.errors.ParserError:  # a later line is longer. It is rare, and measuring each line is slow
+        return read_csv(rows.lines)
+
+
+def _most_cells(line: str, separator: str) -> int:
+    return len(line.split()) if separator == " " else 1 + line.count(separator)
