@@ -29,6 +29,7 @@ _MOST_PANELS = 600
 # Shares of a response's mean size. The tests hold the gradient within 5% with these.
 _VALUE_MISFIT = 2e-3
 _DERIVATIVE_MISFIT = 5e-3
+_KINKS = 0.02  # of its rise in a step. A kink that crosses a few fields costs so much, but is smooth in the mean
 _IDLE = 1e-3  # a response that would change the state by less than this share while t doubles is negligible
 _NUDGE = 1e-6  # for a derivative
 _SHOVE = 1e-4  # for moving a jump, if it can move
@@ -122,9 +123,12 @@ def step_misfit(rule: LiveRule, point: Point, path: Path, length: float, steep_i
         values, derivatives = (each.swapaxes(2, 3) for each in both)  # [responses, labels, fields, samples]
         size, derivative_size = (total(np.abs(each).max(-1)) for each in (values, derivatives))
         allowed_value, allowed_derivative = _allowed(rule, point, size, derivative_size)
-        of_values = total(_simpsons_error(values) + _simpsons_error_for_slope(values)) / allowed_value
+        rise = total(np.abs(values[..., _EVEN - 1] - values[..., 0]))
+        rise[0] = 0  # the schedule is the same at all fields
+        of_values = total(_simpsons_error(values)) / allowed_value
+        of_slopes = total(_simpsons_error_for_slope(values)) / (allowed_value + _KINKS * rise)
         of_derivatives = total(_simpsons_error(derivatives)) * length / allowed_derivative
-        return float(max(of_values.max(), of_derivatives.max()))
+        return float(max((of_values + of_slopes).max(), of_derivatives.max()))
 
     def total(at_fields: Floats) -> Floats:
         return np.asarray((at_fields * weights).sum((1, 2)))
@@ -230,6 +234,7 @@ def _shifted(y: Tensor, by: float | Tensor) -> Tensor:
     return y + by * torch.cat([torch.ones_like(y[:1]), -0.7 * torch.ones_like(y[:1]), 1.3 * y[2:]])
 
 
+@torch.no_grad()
 def _with_derivative(
     rule: LiveRule, t: float | Tensor, y: Tensor, z: Tensor, alpha: float | Tensor
 ) -> tuple[Floats, Floats]:

@@ -243,7 +243,7 @@ class _Reader:
 def _numbers_in(cells: Any) -> Floats:
     """Of a column that pandas left as text. NaN stands for a cell that is no number."""
     places, written = pd.factorize(cells, use_na_sentinel=False)
-    return np.array([number_in(str(cell)) for cell in written], np.float64)[np.asarray(places)]
+    return np.take(np.array([number_in(str(cell)) for cell in written], np.float64), np.asarray(places, np.int64))
 
 
 def _with_point(label: Any) -> Any:
