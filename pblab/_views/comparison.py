@@ -70,7 +70,7 @@ def side_by_side(
         axes = panels[group % len(panels)]
         colour = palette[place] if palette else COLOURS[(taken + place) % len(COLOURS)]
         marker = _MARKERS[(group if len(panels) < len(groups) else taken + place) % len(_MARKERS)]
-        _draw(axes, curves, name, colour, marker, None if palette else label)
+        _draw(axes, curves, name, colour, marker, None if palette else label, logarithmic)
         t, mean, _ = drawn_series(curves, name, _MOST_DOTS)
         if logarithmic and mark_zeros(axes, t, mean, row=with_zeros % len(COLOURS), color=colour):
             with_zeros += 1
@@ -153,7 +153,9 @@ def _colour_scale(figure: Any, panels: list[Any], rows: list[Settings], key: str
     return [scale.cmap(ranked.index(value)) for value in values]
 
 
-def _draw(axes: Axes, curves: Curves, name: str, colour: Any, marker: str, label: str | None) -> None:
+def _draw(
+    axes: Axes, curves: Curves, name: str, colour: Any, marker: str, label: str | None, logarithmic: bool
+) -> None:
     own: dict[str, Any] = {"color": colour, "gid": "pblab", "label": label and _as_text(label)}
     theory = theory_in(curves)
     if theory and name in series(theory):
@@ -163,7 +165,9 @@ def _draw(axes: Axes, curves: Curves, name: str, colour: Any, marker: str, label
         shown = at_columns(curves, np.flatnonzero(thinned(curves.t, _MOST_DOTS) & (curves.t > 0)))
         t, mean, _ = drawn_series(shown, name, _MOST_DOTS)
         error = shown.sem(name)
-        axes.fill_between(t, mean - error, mean + error, color=colour, alpha=0.25, linewidth=0)
+        # A masked corner would join distant parts of the band.
+        has_band = (mean > error) & ~np.isclose(mean, error, atol=0) if logarithmic else None
+        axes.fill_between(t, mean - error, mean + error, where=has_band, color=colour, alpha=0.25, linewidth=0)
         # matplotlib can space dots evenly only along a line that is whole.
         is_whole = np.isfinite(mean).all() and (mean != 0).all()
         spacing = 0.03 if t.size > 30 and is_whole else None

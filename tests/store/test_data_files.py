@@ -69,6 +69,8 @@ def test_the_label_by_name_or_index_and_a_column_left_out(label):
         (CLEAN.replace("40", "nan"), "line 3, column b"),
         (CLEAN.replace("40,no", "40,"), "line 3, has no label"),
         (CLEAN.replace("40", "4,0"), "line 3, has 4 cells"),
+        (CLEAN.replace("1.5", "1,5"), "line 2, has 4 cells"),
+        (CLEAN + "1,2,3,no\n", "line 6, has 4 cells"),
         (CLEAN.replace(",", ";").replace("1.5", "1,5"), "decimal comma in line 2"),
         ("a;kind\n1,234;0\n2;1\n", "decimals or thousands"),
         ("a;kind\n1.234;0\n2;1\n", "decimals or thousands"),
@@ -88,6 +90,7 @@ def test_the_label_by_name_or_index_and_a_column_left_out(label):
         ("", "no rows"),
     ],
 )
+@pytest.mark.short
 def test_a_faulty_file_is_refused_with_its_cause(text, words):
     with pytest.raises(ValueError, match=words):
         read(text)
@@ -133,6 +136,7 @@ def test_an_identifier_is_named_in_a_warning():
         read("patient,a,kind\n842302,1.5,yes\n842517,2,no\n843009,1,no\n")
 
 
+@pytest.mark.short
 def test_every_bit_of_a_number_is_kept():
     """A run folder knows its data by a digest of their bits."""
     generator = np.random.default_rng(0)
@@ -143,6 +147,7 @@ def test_every_bit_of_a_number_is_kept():
     assert read("\n".join(rows)).inputs.tobytes() == expected.tobytes()
 
 
+@pytest.mark.short
 def test_a_file_of_many_blocks_is_read_whole_and_a_late_fault_has_its_line(monkeypatch):
     for name, size in (("_FIRST_BLOCK", 100), ("_BLOCK", 100), ("_FEWEST_LINES", 1)):
         monkeypatch.setattr(lines, name, size)

@@ -126,6 +126,14 @@ def test_an_error_of_0_has_a_mark_on_a_logarithmic_axis(quantity):
     np.testing.assert_array_equal(marks.get_xdata(), curves.t[curves.mean("E_g") == 0])
 
 
+def test_a_band_on_a_logarithmic_axis_ends_where_it_would_reach_0():
+    study = sweep("perceptron", 100, problem=separable(), runs=4, theory=False)
+    axes = study.plot().axes[0]
+    (band,) = axes.collections
+    assert axes.get_yscale() == "log" and (study.curves(0).mean("E_g") == 0).any()
+    assert min(path.vertices[:, 1].min() for path in band.get_paths()) > 1e-6
+
+
 def test_a_long_legend_stands_beside_the_curves():
     figure = sweep({f"a rule with the long name {k}": "hebb" for k in range(8)}, 1, N=20, theory=False).plot()
     figure.canvas.draw()
