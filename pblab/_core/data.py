@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from pblab._core.labels import Class, listing, positive_classes
 from pblab._core.problem import MAX_TRAINING_SET
-from pblab._core.table import Table
+from pblab._core.table import Table, are_row_numbers
 from pblab._core.validation import Floats, Integers, one_of, real, require_memory, warn, whole
 
 ORDERS = ("random", "shuffled", "given")
 MAX_THEORY_N = 5000  # the eigenvectors then take about half a minute, and the matrices 1.6 GB
 FEW_MISTAKES = 20  # among the training rows. Below this a normal law cannot stand for the rows that are left
 _DOMINANT = 0.99  # a column's share of the inputs' square. The wine data's largest true input has 0.98
+_FEWEST_NUMBERED = 20  # rows. Fewer distinct whole numbers may well be measurements
 _BLOCK = 2**20  # numbers that are handled at once, so that no step needs another copy of the matrix
 _ROWS_AT_ONCE = 4096  # likewise for a covariance, whose products need many rows to be fast
 
@@ -81,7 +82,7 @@ class Data:
         for part in held:
             part.copy_to(self._features[self._count :])
         self._finish(scale)
-        self._notes = (*_decisions(parts, chosen), *self._dominant_column(table))
+        self._notes = (*_decisions(parts, chosen), *self._likely_identifiers(table))
 
     @classmethod
     def read(
@@ -197,17 +198,23 @@ class Data:
             _, products = _moments(self.inputs, np.ones(self._count, bool))
         return float(np.trace(products) ** 2 / (products**2).sum())
 
-    def _dominant_column(self, table: Table) -> list[str]:
-        """Warns of one, since a rule would see hardly anything else."""
+    def _likely_identifiers(self, table: Table) -> list[str]:
+        """Warns of each. A rule would see hardly anything but a dominant column, and an index may betray the label."""
         training = self._features[: self._count]
+        if training.shape[1] < 2:
+            return []
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             squares = np.einsum("ij,ij->j", training, training)
             shares = squares / squares.sum()
-        if shares.size < 2 or not shares.max() > _DOMINANT:
-            return []
-        note = f"column {table.column_name(int(shares.argmax()))} holds {shares.max():.2%} of the inputs' square"
-        warn(f"The {note}, as an identifier would. Leave it out with drop or --drop, or rescale it.")
-        return [note]
+        signs = {}
+        if table.names and len(table.inputs) >= _FEWEST_NUMBERED and are_row_numbers(table.inputs[:, 0]):
+            signs[0] = "numbers the rows"
+        if shares.max() > _DOMINANT:
+            signs[int(shares.argmax())] = f"holds {shares.max():.2%} of the inputs' square"
+        notes = [f"column {table.column_name(column)} {sign}" for column, sign in signs.items()]
+        for note in notes:
+            warn(f"The {note}, as an identifier would. If it is one, leave it out with drop or --drop.")
+        return notes
 
 
 class _Part(NamedTuple):

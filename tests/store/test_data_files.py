@@ -136,6 +136,13 @@ def test_an_identifier_is_named_in_a_warning():
         read("patient,a,kind\n842302,1.5,yes\n842517,2,no\n843009,1,no\n")
 
 
+def test_so_is_a_named_index_among_larger_inputs():
+    rows = "".join(f"{7 * k % 30},{100 + k % 3},{90 + k % 7},{k % 2}\n" for k in range(30))
+    with pytest.warns(RuntimeWarning, match="column id numbers the rows"):
+        read("id,a,b,kind\n" + rows)
+    assert read("id,a,b,kind\n" + rows, drop=np.array([0, 1])).N == 1
+
+
 @pytest.mark.short
 def test_every_bit_of_a_number_is_kept():
     """A run folder knows its data by a digest of their bits."""

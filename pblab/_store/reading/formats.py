@@ -45,12 +45,17 @@ def read_tables(path: PathLike, test: PathLike | None, label: Any, drop: Any, he
     """That of the training file, and that of any test file."""
     if header not in (None, True, False) or type(header) is int:
         raise ValueError(f"header is {header!r}, but must be True, False or None.")
-    dropped: list[Any] = [drop] if isinstance(drop, str | int | np.integer) else list(drop or ())
-    reader = _Reader(Choices(label, dropped, header))
+    reader = _Reader(Choices(label, _listed(drop), header))
     found = [reader.read(each) for each in (path, test) if each is not None]
     # Only together do two such files show how many columns there are, and whether they count from 0.
     sparse = iter(_read_libsvm([each for each in found if isinstance(each, _LibsvmText)]))
     return [next(sparse) if isinstance(each, _LibsvmText) else each for each in found]
+
+
+def _listed(drop: Any) -> list[Any]:
+    if drop is None:
+        return []
+    return list(drop) if np.iterable(drop) and not isinstance(drop, str) else [drop]
 
 
 @dataclasses.dataclass
