@@ -77,7 +77,8 @@ class Data:
         if abs(self.labels.sum()) == self._count:
             raise ValueError("The training part has one class only. Give both classes, or a smaller test share.")
         width = table.inputs.shape[1]
-        self._matrix = np.ones((self._signs.size, width + 1 if intercept else width))
+        self._matrix = np.empty((self._signs.size, width + 1 if intercept else width))
+        self._matrix[:, width:] = 1
         training.copy_to(self._features[: self._count])
         for part in held:
             part.copy_to(self._features[self._count :])
@@ -133,14 +134,13 @@ class Data:
 
     def _finish(self, scale: bool) -> None:
         training = self._features[: self._count]
-        low, high = training.min(0), training.max(0)
-        if (low == high).all():
+        if (training == training[0]).all():
             raise ValueError("Every training input is the same, so the labels cannot be told apart.")
         # Before the scaling, whose rounding may differ between processors.
         digest = hashlib.sha256(repr((self._matrix.shape, self._count, bool(scale), self._intercept)).encode())
         digest.update(self._matrix.data)
         digest.update(self._signs.data)
-        largest = max(-low.min(), high.max())
+        largest = max(-training.min(), training.max())
         size = max(_BLOCK // self.N, 1)
         squares = sum(float(((training[k : k + size] / largest) ** 2).sum()) for k in range(0, self._count, size))
         typical = float(largest) * math.sqrt(squares / training.size)

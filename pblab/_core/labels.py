@@ -68,7 +68,8 @@ class Labels(NamedTuple):
         return int(rows[0]) if rows.size else None
 
     def found(self, rows: Integers | slice = slice(None)) -> set[Class]:
-        return {name for place in np.unique(self.places[rows]) if (name := self.classes[place]) is not None}
+        used = np.flatnonzero(np.bincount(self.places[rows]))
+        return {name for place in used if (name := self.classes[place]) is not None}
 
     def signs(self, positive: set[Class]) -> Floats:
         return np.array([1.0 if name in positive else -1.0 for name in self.classes])[self.places]

@@ -156,7 +156,7 @@ def test_every_bit_of_a_number_is_kept():
 
 @pytest.mark.short
 def test_a_file_of_many_blocks_is_read_whole_and_a_late_fault_has_its_line(monkeypatch):
-    for name, size in (("_FIRST_BLOCK", 100), ("_BLOCK", 100), ("_FEWEST_LINES", 1)):
+    for name, size in (("_PIECE", 100), ("_BLOCK", 100), ("_FEWEST_LINES", 1)):
         monkeypatch.setattr(lines, name, size)
     header, _, rows = CLEAN.partition("\n")
     text = f"{header}\n{rows * 100}"

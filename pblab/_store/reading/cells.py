@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from pblab._core.validation import Integers
-from pblab._store.reading.dialect import Line, leaves_quote_open
+from pblab._core.validation import Floats, Integers
+from pblab._store.reading.dialect import Line, cells_of, leaves_quote_open, number_in
 from pblab._store.reading.layout import Layout
 
+NUMERIC_KINDS = "biuf"
 # Before 3.1 pandas' usual parser may miss the last bit, and a run folder knows its data by their bits.
 _EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 
@@ -29,7 +32,47 @@ class Rows:
         return map(Line, self.numbers.tolist(), self.lines)
 
 
-def frame_of(rows: Rows, layout: Layout, decimal: str, name: str) -> Any:
+class Cells(NamedTuple):
+    """What some rows hold.
+
+    Attributes:
+        inputs: NaN stands for a cell that is no number.
+        kinds: For each input's column, that of the dtype in which pandas read it.
+        labels: As they are written.
+    """
+
+    inputs: Floats
+    kinds: NDArray[np.str_]
+    labels: NDArray[Any]
+
+
+def cells_in(rows: Rows, layout: Layout, decimal: str, name: str) -> Cells:
+    frame = _frame_of(rows, layout, decimal, name)
+    _require_nothing_outside(frame, rows, layout, name)
+    columns = [frame[place].to_numpy() for place in layout.inputs]
+    inputs = np.array([_numbers_in(column) for column in columns], np.float64).T
+    kinds = np.array([column.dtype.kind for column in columns])
+    return Cells(inputs, kinds, frame[layout.label].to_numpy())
+
+
+def _numbers_in(column: NDArray[Any]) -> NDArray[Any]:
+    if column.dtype.kind in NUMERIC_KINDS:
+        return column
+    places, written = pd.factorize(column, use_na_sentinel=False)
+    return np.take(np.array([number_in(str(cell)) for cell in written], np.float64), places)
+
+
+def _require_nothing_outside(frame: Any, rows: Rows, layout: Layout, name: str) -> None:
+    for place in (*range(layout.margin), *range(layout.width, frame.shape[1])):
+        filled = np.flatnonzero(frame[place].fillna("").astype(str).str.strip() != "")
+        if filled.size:
+            row = rows[filled[0]]
+            count = len(cells_of(row.text, layout.separator))
+            fault = f"has {count} cells, but the table has {layout.width}" if count > layout.width else "is shifted"
+            raise ValueError(f"{name}, line {row.number}, {fault}.")
+
+
+def _frame_of(rows: Rows, layout: Layout, decimal: str, name: str) -> Any:
     """A DataFrame with a row for each line, and a column for each cell of the longest."""
     try:
         frame = _parsed(rows, layout, decimal)
@@ -76,7 +119,7 @@ def _parsed(rows: Rows, layout: Layout, decimal: str) -> Any:
             names=range(max(layout.width, *(_most_cells(line, layout.separator) for line in lines_for_width))),
             dtype={layout.label: object},
             na_filter=False,
-            skipinitialspace=True,
+            skipinitialspace=" " in rows.text,  # it slows the parser
             low_memory=False,
             **_EXACT,
         )

@@ -1,6 +1,7 @@
 """A table of text. pandas reads the cells, once the layout is settled, and every line is accounted for."""
 
 import collections
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,7 +15,7 @@ from pblab._core.host import free_memory
 from pblab._core.labels import Labels, is_missing_number
 from pblab._core.table import Table, are_row_numbers
 from pblab._core.validation import Floats, Integers, require_memory, shortened
-from pblab._store.reading.cells import Rows, frame_of, require_closed_quotes
+from pblab._store.reading.cells import NUMERIC_KINDS, Cells, Rows, cells_in, require_closed_quotes
 from pblab._store.reading.dialect import (
     SEPARATORS,
     DecimalMarks,
@@ -23,7 +24,6 @@ from pblab._store.reading.dialect import (
     cells_of,
     is_comment,
     is_number,
-    number_in,
     separator_of,
 )
 from pblab._store.reading.layout import SAY_WHICH, Choices, Layout, layout_of
@@ -54,8 +54,8 @@ def read_delimited(
     require_closed_quotes([line for line in sample if not is_comment(line.text)], separator, name)
     layout = layout_of(sample, separator, name, choices, like)
     reader = _Reader(layout, name, size)
-    reader.read(head)  # alone, so that the decimal mark is known for the rest
-    reader.read(blocks)
+    reader.read(head[:1])  # alone, so that the decimal mark is known for the rest
+    reader.read(itertools.chain(head[1:], blocks))
     return reader.table(sure_of_header=choices.header is not None), layout
 
 
@@ -75,13 +75,13 @@ class _Reader:
         self._lines: list[Integers] = []
 
     def read(self, blocks: Iterable[Block]) -> None:
-        waiting = collections.deque[tuple[Rows, Future[Any]]]()
+        waiting = collections.deque[tuple[Rows, Future[Cells]]]()
         with ThreadPoolExecutor(_THREADS) as pool:
             for block in blocks:
                 rows = self._rows_in(block)
                 self._require_memory(block, rows)
                 if rows.lines:
-                    waiting.append((rows, pool.submit(frame_of, rows, self._layout, self._decimal(rows), self._name)))
+                    waiting.append((rows, pool.submit(cells_in, rows, self._layout, self._decimal(rows), self._name)))
                 if len(waiting) >= _THREADS:
                     self._add(*waiting.popleft())
             while waiting:
@@ -140,11 +140,10 @@ class _Reader:
         has_commas = "," in self._marks.certain and self._layout.separator != ","
         return "," if has_commas and "." not in rows.text else "."
 
-    def _add(self, rows: Rows, parsed: Future[Any]) -> None:
-        frame = parsed.result()
-        self._require_nothing_outside(frame, rows)
-        self._inputs.append(self._numbers(frame, rows))
-        self._labels.append(frame[self._layout.label].to_numpy())
+    def _add(self, rows: Rows, parsed: Future[Cells]) -> None:
+        cells = parsed.result()
+        self._inputs.append(self._numbers(cells, rows))
+        self._labels.append(cells.labels)
         self._lines.append(rows.numbers)
 
     def _is_comment(self, line: Line) -> bool:
@@ -160,23 +159,10 @@ class _Reader:
             raise ValueError(f"{self._name}, line {line.number}, may be a comment or a row. Remove it, or its #.")
         return True
 
-    def _require_nothing_outside(self, frame: Any, rows: Rows) -> None:
-        layout = self._layout
-        for place in (*range(layout.margin), *range(layout.width, frame.shape[1])):
-            filled = np.flatnonzero(frame[place].fillna("").astype(str).str.strip() != "")
-            if filled.size:
-                row = rows[filled[0]]
-                count = len(cells_of(row.text, layout.separator))
-                fault = f"has {count} cells, but the table has {layout.width}" if count > layout.width else "is shifted"
-                raise ValueError(f"{self._name}, line {row.number}, {fault}.")
-
-    def _numbers(self, frame: Any, rows: Rows) -> Floats:
-        inputs = frame[self._layout.inputs].copy(deep=False)
-        kinds = np.array([dtype.kind for dtype in inputs.dtypes])
-        is_parsed = np.isin(kinds, list("biuf"))
-        for place in inputs.columns[~is_parsed]:
-            inputs[place] = _numbers_in(inputs[place])
-        numbers = np.array(inputs.to_numpy(np.float64), order="C")
+    def _numbers(self, cells: Cells, rows: Rows) -> Floats:
+        kinds = cells.kinds
+        numbers = cells.inputs
+        is_parsed = np.isin(kinds, list(NUMERIC_KINDS))
         if not np.isfinite(numbers).all():
             row, column = np.argwhere(~np.isfinite(numbers))[0]
             raise self._bad_cell(rows[row], self._layout.inputs[column])
@@ -238,12 +224,6 @@ class _Reader:
         for places, reason in ((layout.row_names, "row names"), (layout.dropped, "not wanted")):
             if names := [layout.name_of(place) for place in places]:
                 yield f"left out: column {shortened(names, _MOST_LISTED)} ({reason})"
-
-
-def _numbers_in(cells: Any) -> Floats:
-    """Of a column that pandas left as text. NaN stands for a cell that is no number."""
-    places, written = pd.factorize(cells, use_na_sentinel=False)
-    return np.take(np.array([number_in(str(cell)) for cell in written], np.float64), np.asarray(places, np.int64))
 
 
 def _with_point(label: Any) -> Any:

@@ -12,7 +12,9 @@ from typing import IO, Any, NamedTuple
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 COMPRESSED = (*_OPENERS, ".zip")
-_FIRST_BLOCK = 2**16  # characters. It is short, since it may be read cell by cell before the decimal mark is known
+# Characters that are read and split at once, in the cache. The first block is one piece, since it may be read cell by
+# cell before the decimal mark is known.
+_PIECE = 2**16
 _BLOCK = 2**22
 _FEWEST_LINES = 256  # in a block, because pandas has a cost for each column of each
 _LONGEST_LINE = 2**27
@@ -44,24 +46,40 @@ def blocks_of(file: Path) -> Generator[Block, None, None]:
     with contextlib.ExitStack() as stack:
         stream = io.TextIOWrapper(_opened(file, stack), encoding="utf-8-sig")
         first = 1
-        size = _FIRST_BLOCK
+        size = _PIECE
         while True:
-            with explained(file):
-                text = stream.read(size)
-                rest = stream.readline(_LONGEST_LINE)
-            if not text:
+            block = _next_block(stream, file, first, size)
+            if not block.lines:
                 return
-            text += rest
-            if "\0" in text:
-                raise _not_text(file)
-            if len(rest) == _LONGEST_LINE:
-                raise ValueError(f"{file} has a line of over {_LONGEST_LINE:,} characters. Use a .npz file.")
-            lines = text.split("\n")
-            if text.endswith("\n"):
-                lines.pop()
-            yield Block(first, text, lines)
-            first += len(lines)
-            size = max(_BLOCK, min(_FEWEST_LINES * len(text) // len(lines), _LONGEST_LINE))
+            yield block
+            first += len(block.lines)
+            size = max(_BLOCK, min(_FEWEST_LINES * len(block.text) // len(block.lines), _LONGEST_LINE))
+
+
+def _next_block(stream: IO[str], file: Path, first: int, size: int) -> Block:
+    """Of at least `size` characters, unless the file ends."""
+    pieces = []
+    lines = []
+    while size > 0 and (piece := _next_piece(stream, file)):
+        pieces.append(piece)
+        lines += piece.split("\n")
+        if piece.endswith("\n"):
+            lines.pop()
+        size -= len(piece)
+    return Block(first, "".join(pieces), lines)
+
+
+def _next_piece(stream: IO[str], file: Path) -> str:
+    """Some whole lines."""
+    with explained(file):
+        text = stream.read(_PIECE)
+        rest = stream.readline(_LONGEST_LINE)
+    text += rest
+    if "\0" in text:
+        raise _not_text(file)
+    if len(rest) == _LONGEST_LINE:
+        raise ValueError(f"{file} has a line of over {_LONGEST_LINE:,} characters. Use a .npz file.")
+    return text
 
 
 def _opened(file: Path, stack: contextlib.ExitStack) -> IO[bytes]:
