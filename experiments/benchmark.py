@@ -21,7 +21,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import pblab
-from pblab.experiments import Experiment, classifier
+from pblab.experiments import Experiment, classifier, gpu
 
 N = 1000
 RUNS = 64
@@ -44,15 +44,6 @@ def numpy_loop(examples: int) -> None:
         xi = 2.0 * (generator.random(N) < 0.75) - 1
         if (T := np.sign(teacher @ xi)) * (student @ xi) <= 0:
             student += T / N * xi
-
-
-def torch_loop(examples: int) -> None:
-    generator = torch.Generator().manual_seed(0)
-    teacher, student = torch.randn(2, RUNS, N, generator=generator) / N**0.5
-    for _ in range(examples // RUNS):
-        xi = 2 * (torch.rand(RUNS, N, generator=generator) < 0.75).float() - 1
-        T = (teacher * xi).sum(1, keepdim=True).sign()
-        student += (T * (student * xi).sum(1, keepdim=True) <= 0) * T / N * xi
 
 
 def scikit_learn(examples: int) -> None:
@@ -91,7 +82,7 @@ def grid(problem: pblab.Problem | pblab.Data, runs: int) -> Callable[[int], obje
 
 def on_the_model() -> Jobs:
     return {
-        "batched torch loop, float32": (torch_loop, 640),
+        "batched torch loop, float32": (lambda examples: gpu.torch_loop(examples // RUNS, RUNS, "cpu"), 640),
         "NumPy loop": (numpy_loop, 640),
         **({"scikit-learn": (scikit_learn, 1000)} if importlib.util.find_spec("sklearn") else {}),
         "torch engine": (lab(engine="torch"), 1280),
@@ -248,25 +239,6 @@ def waits(experiment: Experiment) -> None:
         )
 
 
-def against_the_gpu(experiment: Experiment, axes: Any, device: str) -> None:
-    batches = [4**k for k in range(experiment.size(8, 3))]
-    speeds = dict[str, list[float]]()
-    for where in ("cpu", device):
-        speeds[where] = []
-        for runs in batches:
-            job = lab(runs=runs, device=where, dtype="float32", engine="fused")
-            examples = 1000 * runs
-            while (took := seconds(partial(job, examples), 1)) < experiment.size(5, 0.2):
-                examples *= 4
-            speeds[where].append(examples / took)
-        experiment.plot(axes, where, batches, speeds[where], "o-", label=where)
-    wins = [runs for runs, gpu, cpu in zip(batches, speeds[device], speeds["cpu"], strict=True) if gpu > cpu]
-    finding = f"wins from {wins[0]} runs" if wins else "never wins"
-    experiment.report(f"{device} {finding}, and reaches {max(speeds[device]):.2g} examples a second in float32")
-    axes.set(xscale="log", yscale="log", xlabel="runs", ylabel="examples a second")
-    axes.legend()
-
-
 def main() -> None:
     experiment = Experiment(__file__, __doc__, device="cpu")
     device = experiment.options.device
@@ -278,7 +250,7 @@ def main() -> None:
     if device == "cpu":
         panels[5].remove()
     else:
-        against_the_gpu(experiment, panels[5], device)
+        gpu.against_the_cpu(experiment, panels[5], "perceptron", device)
     all_cores = seconds(partial(lab(), 64_000 * scale), repeats)
     with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
         torch.set_num_threads(1)

@@ -1,14 +1,24 @@
+import gc
 import os
 import signal
 
 import hypothesis
 import numpy as np
 import pytest
+import rehearsal
 import torch
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+gc.set_threshold(50_000)  # as in the command line, since torch and Numba leave very many objects to go through
+if rehearsal.IS_ON:
+    rehearsal.begin()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (rehearsal.IS_ON or torch.cuda.is_available()):
+        pytest.skip("no GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

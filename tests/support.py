@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rehearsal
 import torch
 
 import pblab
@@ -20,7 +21,8 @@ QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")
 STATE = ("student", "teacher", "measured", "E_t", "mistakes", "memory")
 BIASED = pblab.Problem(N=1000, bias=0.5, lambda2=0.287)
 SMALL = pblab.Problem(N=51, bias=0.5, lambda2=0.287)
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+GPU = rehearsal.STAND_IN if rehearsal.IS_ON else "cuda"
+DEVICES = ["cpu", pytest.param(GPU, marks=pytest.mark.gpu)]
 
 
 def reference(name, keys):

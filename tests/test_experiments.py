@@ -18,7 +18,7 @@ def test_the_list(cli):
 @pytest.mark.slow
 def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
     with matplotlib.rc_context():
-        status, out, _ = cli(f"experiment {name} --quick --out o")
+        status, out, _ = cli(f"experiment {name} --quick --out o" + (" --device cpu" if name == "gpu" else ""))
     assert status == 0
     for folder, part in (
         [(Path(f"o/figure{k}"), f"figure{k}") for k in range(1, 6)] if name == "paper" else [(Path("o"), name)]
@@ -28,7 +28,7 @@ def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
         assert (folder / f"{part}.pdf").read_bytes().startswith(b"%PDF")
         with (folder / f"{part}.csv").open(encoding="utf-8") as file:
             assert len([float(row["y"]) for row in csv.DictReader(file)]) > 10
-        assert name in ("benchmark", "classifier") or list(folder.rglob("simulation/events.out.tfevents.*"))
+        assert name in ("benchmark", "classifier", "gpu") or list(folder.rglob("simulation/events.out.tfevents.*"))
     assert name != "demo" or ("Hebb fails under bias" in out and out.count("learns") == 2)
 
 

@@ -187,11 +187,16 @@ class CheckedMethod:
         def select(array: Floats, part: Any) -> Floats:
             return array if isinstance(part, tuple) and array.shape[1] == 1 else array[part]
 
+        def is_same(found: Floats, expected: Floats, whole: Floats) -> bool:
+            if np.array_equal(found, expected):  # as nearly always, and much quicker
+                return True
+            floor = tolerance * np.abs(whole[np.isfinite(whole)]).max(initial=0)
+            return np.allclose(found, expected, rtol=tolerance, atol=floor, equal_nan=True)
+
         for part in parts:
             alone = outputs(self._rule, self._method, {name: select(column, part) for name, column in usual.items()})
             for name, whole in values.items():
-                floor = tolerance * np.abs(whole[np.isfinite(whole)]).max(initial=0)
-                if not np.allclose(alone[name], select(whole, part), rtol=tolerance, atol=floor, equal_nan=True):
+                if not is_same(alone[name], select(whole, part), whole):
                     advice = "Each element is another run, so its result may depend on its own inputs alone."
                     if usual["J"].ndim == 2:
                         advice = "Each row is another run. It may take sum, mean or norm with dim=-1, keepdim=True."

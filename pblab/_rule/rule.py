@@ -322,5 +322,11 @@ def source_of(rule: Rule) -> str:
 def _own_source(layer: Rule) -> str:
     for written in (definition(layer), forward_of(layer)):  # a notebook keeps the text of functions alone
         with contextlib.suppress(OSError, TypeError):
-            return layer._provenance.text or inspect.getsource(written)
+            return layer._provenance.text or _source_text(written)
     return ""
+
+
+@functools.lru_cache(64)
+def _source_text(written: Any) -> str:
+    """For a class, Python parses its whole file at each call."""
+    return inspect.getsource(written)

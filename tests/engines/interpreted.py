@@ -3,21 +3,14 @@ TRITON_INTERPRET when it is imported.
 """
 
 import dataclasses
-import warnings
 
 import numpy as np
 import pytest
 import torch
-import triton.language as tl
 from expressions import AWKWARD, random_rule
-from scipy import special
-from support import PLAIN, assert_identical, batch_of, ignores_gross_mistakes, knows_everything
-from triton.language.extra import libdevice
-from triton.runtime.interpreter import TensorHandle
+from support import GPU, PLAIN, assert_identical, batch_of, ignores_gross_mistakes, knows_everything
 
 import pblab
-from pblab._compiler.program import OPERATORS
-from pblab._engines.cpu.fused import Fused
 from pblab._engines.cuda import gpu, gpu_rule
 from pblab._engines.torch_engine import TorchEngine
 from pblab._rule import probes
@@ -25,25 +18,6 @@ from pblab._rule.loading import as_rule
 from pblab._rule.validated import ValidatedRule
 
 PROBLEM = pblab.Problem(N=77, bias=-0.375, lambda2=0.4, noise=0.2)
-
-
-@pytest.fixture(autouse=True)
-def numpy_for_libdevice(monkeypatch):
-    """The interpreter cannot call NVIDIA's mathematical library. Compiling checks that it has these names."""
-
-    def stand_in(function):
-        def call(*arguments):
-            data = [argument.handle.data for argument in arguments]
-            return tl.tensor(TensorHandle(function(*data).astype(data[0].dtype), arguments[0].dtype), arguments[0].type)
-
-        return call
-
-    for operator in OPERATORS.values():
-        if operator.triton.startswith("libdevice."):
-            name = operator.triton.removeprefix("libdevice.").partition("(")[0]
-            monkeypatch.setattr(libdevice, name, stand_in(getattr(np, name, None) or getattr(special, name)))
-    with np.errstate(all="ignore"):
-        yield
 
 
 def assert_same_as_torch(batch, first=0, count=12):
@@ -99,25 +73,18 @@ def test_the_operator_table(function, dtype):
     )
 
 
-@pytest.fixture
-def as_if_on_cuda(monkeypatch):
-    monkeypatch.setattr(Fused, "build", gpu.FusedOnGPU.build)
-    monkeypatch.setattr(gpu, "_proven", set())
-
-
-@pytest.mark.usefixtures("as_if_on_cuda")
 def test_a_kernel_that_differs_from_torch_is_not_used(monkeypatch):
+    monkeypatch.setattr(gpu, "_proven", set())
     monkeypatch.setattr(gpu, "limits_of_Q", lambda dtype: (0.0, 0.0))
     with pytest.raises(ValueError, match="does not give the torch engine's numbers"):
-        pblab.simulate("hebb", PROBLEM, [0.1], engine="fused")
+        pblab.simulate("hebb", PROBLEM, [0.1], engine="fused", device=GPU)
     with pytest.warns(RuntimeWarning, match="Falling back"):
-        assert pblab.simulate("hebb", PROBLEM, [0.1]).meta["engine"] == "torch"
+        assert pblab.simulate("hebb", PROBLEM, [0.1], device=GPU).meta["engine"] == "torch"
 
 
-def test_a_checkpoint_moves_between_the_two_targets(request):
+def test_a_checkpoint_moves_between_the_two_targets():
     options = {"out": "run", "theory": False, "engine": "fused"}
     expected = pblab.simulate("perceptron", PROBLEM, [0.1, 0.3])
     pblab.simulate("perceptron", PROBLEM, [0.1], **options)
-    request.getfixturevalue("as_if_on_cuda")
-    with warnings.catch_warnings(action="error"):
-        assert_identical(pblab.simulate("perceptron", PROBLEM, [0.1, 0.3], **options), expected, ["student", "teacher"])
+    resumed = pblab.simulate("perceptron", PROBLEM, [0.1, 0.3], device=GPU, **options)
+    assert_identical(resumed, expected, ["student", "teacher"])

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+import rehearsal
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from support import (
     BIASED,
     DEVICES,
     ENSEMBLES,
+    GPU,
     PLAIN,
     QUANTITIES,
     SMALL,
@@ -56,9 +58,15 @@ def numpy_loop(rule, problem, count, run, eta, start):
 @pytest.mark.parametrize("rule", [*PLAIN, knows_everything])
 def test_engines_end_on_the_weights_of_a_plain_loop(rule, engine, device):
     eta = (lambda t: 0.7 / (1 + t)) if rule is knows_everything else 0.7
-    curves = simulate(rule, AWKWARD, [3], eta=eta, start=START, runs=3, seed=5, engine=engine, device=device)
+    count = rehearsal.size(231, 12)
+    options = {"eta": eta, "start": START, "runs": 3, "seed": 5, "engine": engine, "device": device}
+    if (rule, engine, device) == ("bayes", "fused", GPU):
+        with pytest.raises(ValueError, match="a rule with a memory"):
+            simulate(rule, AWKWARD, [count / AWKWARD.N], **options)
+        return
+    curves = simulate(rule, AWKWARD, [count / AWKWARD.N], **options)
     assert curves.meta["engine"] == engine
-    np.testing.assert_allclose(curves.student[2], numpy_loop(rule, AWKWARD, 231, 2, eta, START), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(curves.student[2], numpy_loop(rule, AWKWARD, count, 2, eta, START), rtol=0, atol=1e-9)
     overlaps = [(curves.student * other).sum(1) for other in (curves.student, curves.teacher, AWKWARD.bias)]
     np.testing.assert_allclose([curves.Q[:, 0], curves.R[:, 0], curves.S[:, 0]], overlaps, atol=1e-12)
 
@@ -68,9 +76,8 @@ def test_engines_end_on_the_weights_of_a_plain_loop(rule, engine, device):
 @pytest.mark.parametrize("N", [3, 4, 31, 64, 65, 128, 1023, 1024, 1025, 2500])
 def test_fused_is_torch_at_any_size(N, dtype, device):
     options = {"runs": 2, "dtype": dtype, "device": device}
-    fused, plain = (
-        simulate("logistic", Problem(N=N, bias=0.3), [20 / N], engine=e, **options) for e in ("fused", "torch")
-    )
+    arguments = ("logistic", Problem(N=N, bias=0.3), [rehearsal.size(20, 3) / N])
+    fused, plain = (simulate(*arguments, engine=engine, **options) for engine in ("fused", "torch"))
     assert fused.student.dtype == (np.float64 if dtype == "float64" else np.float32)
     np.testing.assert_allclose(fused.student, plain.student, atol=1e-12 if dtype == "float64" else 1e-5)
 
@@ -89,12 +96,13 @@ def test_a_run_does_not_depend_on_batch_threads_or_times(engine, device):
     problem = Problem(N=100, bias=0.3, noise=0.1)
     options = {"eta": lambda t: torch.sigmoid(1 - t) ** 0.7, "engine": engine}
     options["device"] = "cpu" if engine == "reduced" else device
-    alone = simulate(knows_everything, problem, [1, 3], runs=range(4, 5), **options)
+    stops = np.array(rehearsal.size([100, 300], [3, 9]))
+    alone = simulate(knows_everything, problem, stops / 100, runs=range(4, 5), **options)
     torch.set_num_threads(2)
-    among = simulate(knows_everything, problem, np.arange(301) / 100, runs=9, **options)
+    among = simulate(knows_everything, problem, np.arange(stops[-1] + 1) / 100, runs=9, **options)
     for name in QUANTITIES:
         np.testing.assert_allclose(
-            getattr(among, name)[4, [100, 300]], getattr(alone, name)[0], rtol=0, atol=1e-9 * (engine == "torch")
+            getattr(among, name)[4, stops], getattr(alone, name)[0], rtol=0, atol=1e-9 * (engine == "torch")
         )
 
 

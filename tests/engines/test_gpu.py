@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 import torch
 from expressions import AWKWARD
-from support import ROOT, SHIPPED, SMALL, batch_of, engine_for, knows_everything
+from support import GPU, QUANTITIES, ROOT, SHIPPED, SMALL, batch_of, engine_for, knows_everything, small_data
 
 import pblab
 from pblab._engines.torch_engine import TorchEngine
 from pblab._sources import devices
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 @needs_triton
@@ -125,17 +124,31 @@ def test_too_little_gpu_memory_and_no_float64(monkeypatch):
         pblab.simulate("hebb", SMALL, 1, device="cuda", dtype="float32", runs=10_000)
 
 
-@needs_gpu
-@needs_triton
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", AWKWARD)
 def test_the_operator_table_on_a_gpu(name, dtype):
     """Building the engine compares the compiled rule with its module."""
-    assert pblab.simulate(AWKWARD[name], SMALL, 0, engine="fused", device="cuda", dtype=dtype).meta["engine"] == "fused"
+    assert pblab.simulate(AWKWARD[name], SMALL, 0, engine="fused", device=GPU, dtype=dtype).meta["engine"] == "fused"
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_checkpoint_moves_between_devices():
-    for device, t in (("cpu", 1), ("cuda", 10), ("cpu", 100)):
+    for device, t in (("cpu", 1), (GPU, 3), ("cpu", 100)):
         curves = pblab.simulate("logistic", SMALL, t, runs=3, device=device, out="run", theory=False)
     np.testing.assert_allclose(curves.student, pblab.simulate("logistic", SMALL, 100, runs=3).student, atol=1e-9)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:.*too concentrated")
+@pytest.mark.parametrize("rule", ["network", "bayes+centred+averaged", "probit+standardised"])
+@pytest.mark.parametrize(
+    "problem",
+    [SMALL, pblab.Problem(N=51, bias=0.3, inputs="gaussian", training_set=40, drift=0.1), small_data(test=0.2)],
+    ids=["binary", "gaussian, finite and drifting", "data"],
+)
+def test_the_torch_engine_gives_the_cpus_numbers(rule, problem):
+    options = {"runs": 3, "weight_decay": 0.1, "engine": "torch"}
+    found, expected = (pblab.simulate(rule, problem, [0, 1, 3], device=device, **options) for device in (GPU, "cpu"))
+    for name in (*QUANTITIES, "student", "measured", "mistakes"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-8, atol=1e-9, err_msg=name)

@@ -59,7 +59,8 @@ def _numbers_in(column: NDArray[Any]) -> NDArray[Any]:
     if column.dtype.kind in NUMERIC_KINDS:
         return column
     places, written = pd.factorize(column, use_na_sentinel=False)
-    return np.take(np.array([number_in(str(cell)) for cell in written], np.float64), places)
+    numbers = np.array([number_in(str(cell)) for cell in written], np.float64)
+    return numbers[np.asarray(places)]
 
 
 def _require_nothing_outside(frame: Any, rows: Rows, layout: Layout, name: str) -> None:
