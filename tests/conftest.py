@@ -11,6 +11,7 @@ import torch
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+os.environ |= {"MPLBACKEND": "Agg", "OMP_NUM_THREADS": "1"}  # here, so that workers have it before they import NumPy
 gc.set_threshold(50_000)  # as in the command line, since torch and Numba leave very many objects to go through
 if rehearsal.IS_ON:
     rehearsal.begin()
@@ -26,7 +27,6 @@ def _own_cache(tmp_path_factory):
     """A cold cache for each test session, shared by its workers."""
     base = tmp_path_factory.getbasetemp()
     os.environ["PBLAB_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels")
-    os.environ |= {"MPLBACKEND": "Agg", "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture(autouse=True)

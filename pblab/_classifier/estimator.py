@@ -222,6 +222,11 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         has_names = "feature_names_in_" in vars(self)
         if not (reset or has_names) and (matrix := plain_matrix(X, self.n_features_in_)) is not None:
             return matrix
+        if isinstance(X, Mapping) or (isinstance(X, list) and any(isinstance(row, Mapping) for row in X)):
+            raise ValueError(
+                "X has dicts, but must be a matrix with a row for each example. Make a DataFrame of them, or wrap "
+                "the classifier in river's compat.convert_sklearn_to_river."
+            )
         if np.ma.is_masked(X):
             raise ValueError("X has masked entries, but must be whole. Fill them in, or drop their rows.")
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)

@@ -45,6 +45,7 @@ def run(**options: Any) -> int:
     from pblab._core.curves import spec_of
     from pblab._results.concerns import concerns
     from pblab._views.report import head_to_head, heading, summary
+    from pblab._views.summary import caveats_on_data
 
     arguments = simulation_arguments(options) | {"problem": problem_of(options), "folders": "rules", "errors": "raise"}
     rules = load_rules(options["rules"], options["assignments"])
@@ -59,6 +60,8 @@ def run(**options: Any) -> int:
     if len(rules) > 1:
         best = min(result.rows, key=lambda row: (math.isnan(row["E_g"]), row["E_g"]))
         click.echo(f"\n{head_to_head(result.rows, result.paired(best['rule']))}")
+    if caveats := caveats_on_data(result.rows):
+        click.echo("\n" + "\n".join(caveats))
     say_where(result.out or Path())
     return int(bool(result.failed))
 

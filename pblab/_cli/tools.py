@@ -12,12 +12,13 @@ from pathlib import Path
 import click
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+@click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
 @click.argument("name", required=False)
 @click.argument("rest", nargs=-1, type=click.UNPROCESSED, metavar="[ITS OPTIONS]")
 @click.option("--out", metavar="DIR", help="Where the results go, by default runs/NAME.")
 @click.option("--quick", is_flag=True, help="A small size, to try the script.")
-def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: bool) -> int:
+@click.option("-h", "--help", "wants_help", is_flag=True, help="Show this message, or with NAME the script's own.")
+def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: bool, wants_help: bool) -> int:
     """Run a shipped experiment. Without NAME, list them.
 
     \b
@@ -26,6 +27,9 @@ def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: 
     from pblab._core.validation import one_of
     from pblab._views.text import table
 
+    if wants_help and name is None:
+        click.echo(click.get_current_context().get_help())
+        return 0
     package = importlib.util.find_spec("pblab.experiments")
     assert package and package.origin
     scripts = {path.stem: path for path in sorted(Path(package.origin).parent.glob("[a-z]*.py"))}
@@ -40,6 +44,8 @@ def experiment(name: str | None, rest: tuple[str, ...], out: str | None, quick: 
         sys.argv += ["--out", out]
     if quick:
         sys.argv.append("--quick")
+    if wants_help:
+        sys.argv.append("--help")
     try:
         runpy.run_path(str(script), run_name="__main__")
     except SystemExit as stop:

@@ -5,7 +5,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pblab._core.curves import ONLINE, Curves, mean_of, outcome_of, sampling_error, sem_of, series, spec_of, validity_of
+from pblab._core.curves import (
+    ONLINE,
+    Curves,
+    has_curve,
+    mean_of,
+    outcome_of,
+    sampling_error,
+    sem_of,
+    series,
+    spec_of,
+    validity_of,
+)
 from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS, RunSpec
 from pblab._core.validation import Floats
 from pblab._results.concerns import concerns
@@ -63,7 +74,7 @@ def add_results(row: Row, curves: Curves) -> None:
             row[f"{name}_theory"] = float(mean_of(theory, name)[-1])
         row["agrees"] = agreement_of(curves, theory).agrees
         add_notes(row, *validity_of(theory).messages)
-        if spec.on_data:
+        if spec.on_data and has_curve(theory):
             add_notes(row, "On data the theory is an approximation, and gives no verdict.")
 
 

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import itertools
 import os
+import re
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from pblab._rule.trained import TRAINED, load_trained
 
 # A plugin that has one of these names is refused as a clash. It wins over any name that was shipped later.
 _FIRST_NAMES = ("adatron", "hebb", "logistic", "margin", "optimal", "perceptron")
+_NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
 
 RuleLike = Rule | Callable[..., Any] | str | os.PathLike[str]
 
@@ -142,13 +144,19 @@ def _find(text: str, known: Callable[[], list[Origin]], wraps: bool) -> Plugin:
             raise RuleError(f"{text!r} is both a rule and a trained folder. Ask for {matches[0].place} or ./{text}.")
         return Plugin(load_trained(folder, load_rule), folder.resolve().name, None, str(folder.absolute()))
     if not matches:
-        names = sorted({origin.name for origin in known()})
-        files = [f"{text}.py"] if _is_file(Path(f"{text}.py")) else []
-        raise RuleError(
-            f"There is no rule {text!r}.{suggestion(text, files or names)} "
-            f"Give the path of a .py file, or one of {', '.join(names)}."
-        )
+        raise _unknown(text, known(), wraps)
     return matches[0].plugin(wraps)
+
+
+def _unknown(text: str, known: list[Origin], wraps: bool) -> RuleError:
+    fault = f"There is no {'remedy' if wraps else 'rule'} {text!r}."
+    if _NUMBER.fullmatch(text):
+        return RuleError(f"{fault} If that is a further value for an option, this option takes only one here.")
+    other_kind = "pblab.rules." if wraps else "pblab.remedies."
+    names = sorted({origin.name for origin in known if not origin.place.startswith(other_kind)})
+    files = [f"{text}.py"] if _is_file(Path(f"{text}.py")) else []
+    near = suggestion(text, files or names)
+    return RuleError(f"{fault}{near} Give the path of a .py file, or one of {', '.join(names)}.")
 
 
 def _own(plugin: Plugin, parameters: Mapping[str, Any]) -> dict[str, Any]:

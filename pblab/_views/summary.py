@@ -72,7 +72,23 @@ def _notes(rows: list[Row]) -> list[str]:
         if row["note"]
     )
     legend = [f"E_g_sem is the standard error over runs, and {SAMPLING} the sampling error of the test rows."]
-    return [*(legend if SAMPLING in rows[0] else []), *dict.fromkeys(notes)]
+    return [*(legend if SAMPLING in rows[0] else []), *caveats_on_data(rows), *dict.fromkeys(notes)]
+
+
+def caveats_on_data(rows: list[Row]) -> list[str]:
+    """Where a column could be taken for an error on unseen rows, and is none."""
+    row = rows[0]
+    if row.get("inputs") != "data" or row["E_g"] is None:
+        return []
+    caveats = []
+    if SAMPLING not in row:
+        caveats.append("There is no test part, so E_g is the error on the training rows. Give one with test or --test.")
+    if row["order"] == "random" or round(row["t"] * row["N"]) > row["training_set"]:
+        caveats.append(
+            "Rows come more than once, so E_online also counts rows that were learned before. "
+            "For a single pass, use the order shuffled or given, and one epoch."
+        )
+    return caveats
 
 
 def summary_table(rows: list[Row]) -> str:

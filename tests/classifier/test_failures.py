@@ -26,6 +26,7 @@ BAD_BATCHES = {
     "label nan": (X, changed(Y, -1, np.nan)),
     "8,999 labels": (X, Y[1:]),
     "masked": (np.ma.masked_greater(X, 3), Y),
+    "has dicts": ([dict(enumerate(X[0]))], Y[:1]),
     "diverges": (changed(X, -1, 1e300), Y),
 }
 

@@ -103,6 +103,10 @@ def test_theory_alone(cli):
         ("run hebb --out file/x", "Cannot write to the folder"),
         ("run hebb hebb", "Two rules"),
         ("run percepton", "Did you mean 'perceptron'"),
+        ("run hebb+centered", "no remedy 'centered'. Did you mean 'centred'?"),
+        ("run nothing", "or one of adatron, arow, bayes"),
+        ("run hebb --bias 0.3 0.5", "this option takes only one"),
+        ("sweep hebb --seed 1 2", "this option takes only one"),
         ("run missing.py", "missing.py cannot be read"),
         ("run margin --set kapa=1", "Did you mean 'kappa'"),
         ("run margin --set kappa=0,2", "kappa is '0,2'"),
@@ -140,6 +144,26 @@ def test_bad_arguments_in_python(change, words):
     with pytest.raises(ValueError, match=words):
         simulate(**{"rule": "hebb", "problem": SMALL, "times": 1, **change}, out="run")
     assert not Path("run").exists()
+
+
+def test_an_experiments_help_has_its_own_options(cli):
+    status, out, _ = cli("experiment online --help")
+    assert status == 0 and "--positive" in out and not Path("runs").exists()
+
+
+@pytest.mark.usefixtures("no_figure")
+@pytest.mark.parametrize("command", ["run", "sweep"])
+@pytest.mark.parametrize(
+    ("options", "has_no_test", "repeats"),
+    [
+        ("--test 0.2 --order shuffled --epochs 1", False, False),
+        ("--test 0.2 --order given --epochs 1.1", False, True),
+        ("--epochs 1", True, True),
+    ],
+)
+def test_an_error_on_rows_that_were_learned_is_named_as_such(cli, command, options, has_no_test, repeats):
+    out = cli(f"{command} hebb --data iris --positive 0 --no-theory --runs 2 {options}")[1]
+    assert ("no test part" in out, "more than once" in out) == (has_no_test, repeats)
 
 
 def test_help_does_not_import_torch():

@@ -248,3 +248,17 @@ def test_a_lock_that_cannot_be_had_is_named(error, monkeypatch):
     monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
     with pytest.raises(ValueError, match=r"run/\.pblab\.lock"):
         simulate("hebb", SMALL, 1, out="run")
+
+
+AFTER_A_THEORY = """
+import numpy, pblab, torch
+pblab.theory.solve("hebb", pblab.Problem(), [1])
+torch.set_num_threads(1)
+numpy.ones((500, 500)) @ numpy.ones((500, 500))
+"""
+
+
+@pytest.mark.short
+def test_the_theory_leaves_condas_blas_able_to_follow_torchs_threads():
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", AFTER_A_THEORY], env=environment, check=True, timeout=60)
