@@ -31,4 +31,11 @@ STORED = {
 STORED_WITH_MISTAKES = {
     "transform": lambda t, **out: simulate("probit+standardised", small_data(test=0.2), t, **QUIET, **out),
     "packed": lambda t, **out: simulate("perceptron", BIASED, t, **QUIET, **out),
+    "reduced": lambda t, **out: simulate("bayes", BIASED, t, engine="reduced", **QUIET, **out),
+    "torch": lambda t, **out: simulate("arow+standardised+averaged", FURTHER, t, engine="torch", **QUIET, **out),
+    "settled": lambda t, **out: simulate("logistic+centred", small_data(test=0.2, split=3), t, runs=2, **out),
+    "finite": lambda t, **out: simulate("hebb", Problem(N=12, training_set=24), t, runs=2, **out),
+    "sweep": lambda t, **out: pblab.sweep(
+        ["pa", "logistic+adagrad"], t, problem=small_data(test=0.2), figures=False, **QUIET, **out
+    ).curves(1),
 }

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from stored_runs import STORED, STORED_WITH_MISTAKES
-from support import QUANTITIES, ROOT, SHIPPED
+from support import QUANTITIES, ROOT, SHIPPED, small_data
 
 import pblab
 from pblab._cli import pblab as command_line
@@ -47,6 +47,8 @@ def interface():
     for name in SHIPPED:
         rule = type(pblab.load_rule(name))
         yield f"rules.{name}.{rule.__name__}" + (plain_signature(rule.__init__) if "__init__" in vars(rule) else "")
+    for script in (ROOT / "experiments").glob("[a-z]*.py"):
+        yield f"experiments.{script.stem}"
     for name, command in command_line.commands.items():
         for option in command.params:
             default = option.default if isinstance(option.default, int | float | str | list) else None
@@ -132,17 +134,21 @@ def test_a_folder_of_format_2_loads_and_resumes(kind):
         np.testing.assert_allclose(resumed.memory[name], rows, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:The theory")
 @pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("kind", STORED_WITH_MISTAKES)
 def test_a_folder_of_format_3_loads_and_resumes(kind):
     shutil.copytree(ROOT / "tests/data/format3" / kind, "run")
-    stored = pblab.load("run")
+    stored = pblab.load("run").curves(1) if kind == "sweep" else pblab.load("run")
     fresh = STORED_WITH_MISTAKES[kind]([0, 1, 5, 9])
     resumed = STORED_WITH_MISTAKES[kind]([0, 1, 5, 9], out="run")
     assert (stored.mistakes[:, -1] > 0).all()
     np.testing.assert_array_equal(stored.mistakes, fresh.mistakes[:, :3])
     np.testing.assert_array_equal(resumed.mistakes, fresh.mistakes)
     np.testing.assert_allclose(resumed.Q, fresh.Q, rtol=1e-9)
+    if kind in ("settled", "finite"):
+        np.testing.assert_allclose(stored.theory.E_t, resumed.theory.E_t[:, :3], rtol=0.02)
+        assert np.isfinite(stored.theory.E_t).all() and bool(stored.theory.meta.get("errors")) == (kind == "finite")
 
 
 def test_a_stored_trained_rule_opens():
@@ -152,3 +158,10 @@ def test_a_stored_trained_rule_opens():
     )
     for pair in zip(stored.parameters(), again.rule.parameters(), strict=True):
         np.testing.assert_allclose(*(weights.detach() for weights in pair), atol=1e-7)
+
+
+def test_a_rule_that_was_trained_on_data_keeps_its_scale_and_start():
+    """It was made by train("network", small_data(600, intercept=True), 1, steps=2, start=Start(Q=0.5))."""
+    data = small_data()
+    classifier = pblab.Classifier(ROOT / "tests/data/format3/trained").fit(data.inputs, data.labels)
+    np.testing.assert_allclose(classifier.coef_[0, :3], [0.0617181823, -0.1022932122, -0.1003241672], rtol=1e-7)

@@ -1,3 +1,3 @@
 """The vocabulary that every other layer shares. Nothing here imports torch."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
