@@ -103,9 +103,12 @@ class Experiment:
 
     def report(self, finding: str, holds: bool | np.bool_ | None = None) -> None:
         """Prints a finding. With `holds` it ends in [holds] or [FAILS], unless the size is the quick one."""
-        verdict = (
-            "" if holds is None else " [quick size: not judged]" if self.quick else " [holds]" if holds else " [FAILS]"
-        )
+        if holds is None:
+            verdict = ""
+        elif self.quick:
+            verdict = " [quick size: not judged]"
+        else:
+            verdict = " [holds]" if holds else " [FAILS]"
         encoding = sys.stdout.encoding or "utf-8"
         print(f"{self.name}: {finding}{verdict}".encode(encoding, "backslashreplace").decode(encoding), flush=True)
 

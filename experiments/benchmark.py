@@ -46,6 +46,10 @@ def numpy_loop(examples: int) -> None:
             student += T / N * xi
 
 
+def torch_loop(examples: int) -> None:
+    gpu.torch_loop(examples // RUNS, RUNS, "cpu")
+
+
 def scikit_learn(examples: int) -> None:
     from sklearn.linear_model import Perceptron
 
@@ -82,7 +86,7 @@ def grid(problem: pblab.Problem | pblab.Data, runs: int) -> Callable[[int], obje
 
 def on_the_model() -> Jobs:
     return {
-        "batched torch loop, float32": (lambda examples: gpu.torch_loop(examples // RUNS, RUNS, "cpu"), 640),
+        "batched torch loop, float32": (torch_loop, 640),
         "NumPy loop": (numpy_loop, 640),
         **({"scikit-learn": (scikit_learn, 1000)} if importlib.util.find_spec("sklearn") else {}),
         "torch engine": (lab(engine="torch"), 1280),
@@ -239,6 +243,10 @@ def waits(experiment: Experiment) -> None:
         )
 
 
+def against_the_gpu(experiment: Experiment, axes: Any, device: str) -> None:
+    gpu.against_the_cpu(experiment, axes, "perceptron", device)
+
+
 def main() -> None:
     experiment = Experiment(__file__, __doc__, device="cpu")
     device = experiment.options.device
@@ -250,7 +258,7 @@ def main() -> None:
     if device == "cpu":
         panels[5].remove()
     else:
-        gpu.against_the_cpu(experiment, panels[5], "perceptron", device)
+        against_the_gpu(experiment, panels[5], device)
     all_cores = seconds(partial(lab(), 64_000 * scale), repeats)
     with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
         torch.set_num_threads(1)

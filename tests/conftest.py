@@ -24,9 +24,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    """A cold cache for each test session, shared by its workers."""
+    """A cold cache for each test session, shared by its workers. `.ci/run` gives one for all its sessions."""
     base = tmp_path_factory.getbasetemp()
-    os.environ["PBLAB_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels")
+    cold = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels"
+    os.environ.setdefault("PBLAB_CACHE", str(cold))
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ def blocks(page):
 
 @pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples(page, cli):
     namespace = {"__name__": "__main__"}
     for language, text in blocks(page):

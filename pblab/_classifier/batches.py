@@ -80,6 +80,12 @@ def plain_matrix(X: Any, width: int) -> NDArray[Any] | None:
     return matrix if is_plain and len(matrix) else None
 
 
+def has_dicts(X: Any) -> bool:
+    """As river's rows are. scipy's dok matrix is a subclass of dict, and is fine."""
+    rows = X if isinstance(X, list) else [X]
+    return any(type(row) is dict for row in rows)
+
+
 def is_read_in_place(matrix: Matrix) -> bool:
     return isinstance(matrix, np.ndarray) and matrix.dtype == np.float64 and matrix.flags.c_contiguous
 

@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_random_state, validate_data
 
 from pblab._classifier import stored
-from pblab._classifier.batches import Classes, Matrix, as_labels, plain_matrix
+from pblab._classifier.batches import Classes, Matrix, as_labels, has_dicts, plain_matrix
 from pblab._classifier.model import Model, Order
 from pblab._compiler.calling import default_modes
 from pblab._core.validation import Floats, Integers, not_negative, whole
@@ -222,7 +222,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         has_names = "feature_names_in_" in vars(self)
         if not (reset or has_names) and (matrix := plain_matrix(X, self.n_features_in_)) is not None:
             return matrix
-        if isinstance(X, Mapping) or (isinstance(X, list) and any(isinstance(row, Mapping) for row in X)):
+        if has_dicts(X):
             raise ValueError(
                 "X has dicts, but must be a matrix with a row for each example. Make a DataFrame of them, or wrap "
                 "the classifier in river's compat.convert_sklearn_to_river."

@@ -49,7 +49,7 @@ class OneDtype(TorchFunctionMode):
             return self.dtype
         if type(value) in (list, tuple):
             return type(value)(map(self.convert, value))
-        if self.device and isinstance(value, torch.Tensor) and value.is_cpu and value.ndim:
+        if self.device and _is_array_on_cpu(value):
             value = value.to(self.device)  # as from torch.ones(u.shape)
         if not self._strays(value):
             return value
@@ -82,6 +82,10 @@ class OneDtype(TorchFunctionMode):
 
     def _floating_tensor(self, value: Any) -> Any:
         return value.to(self.dtype) if isinstance(value, torch.Tensor) else value
+
+
+def _is_array_on_cpu(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_cpu and value.ndim > 0
 
 
 def _doubled(value: Any) -> Any:

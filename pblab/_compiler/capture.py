@@ -119,7 +119,8 @@ class Capture(OneDtype):
             raise TypeError
         if name == "setitem" and getattr(args[1], "dtype", None) != torch.bool:
             raise TypeError
-        if self._over_weights and name == "pow" and isinstance(args[1], int | float) and args[1] in (2, 0.5):
+        is_square_or_root = name == "pow" and isinstance(args[1], int | float) and args[1] in (2, 0.5)
+        if self._over_weights and is_square_or_root:
             # A general power is not vectorised.
             name = "square" if args[1] == 2 else "sqrt"
             args = args[:1]

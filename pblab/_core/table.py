@@ -153,10 +153,10 @@ def _are_comparable(first: list[str], second: list[str]) -> bool:
 
 
 def _warn_of_other_order(inputs: Any, labels: Any) -> None:
-    first, second = (getattr(each, "index", None) for each in (inputs, labels))
-    if first is None or second is None or not (hasattr(first, "equals") and hasattr(second, "equals")):
-        return
-    if first.equals(second):
+    first: Any = getattr(inputs, "index", None)
+    second: Any = getattr(labels, "index", None)
+    are_from_pandas = hasattr(first, "equals") and hasattr(second, "equals")
+    if not are_from_pandas or first.equals(second):
         return
     if len(first) == len(second) and first.is_unique and first.isin(second).all():
         warn("The inputs and the labels have the same index in different orders. They are paired by their places.")

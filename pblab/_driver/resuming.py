@@ -54,6 +54,7 @@ def _stored_weights(rule: ValidatedRule, folder: RunFolder) -> Arrays | None:
         drawn = stored.identity and stored.identity["rule"].get("random_weights")
         # A folder that does not say may hold trained weights, unless its rule came from the same file.
         same_file = stored.source == rule.description["source"] and rule.rule._provenance.place
-        if stored.rule == rule.name and (drawn or same_file) and rule.random_weights.may_borrow_from(drawn):
+        is_same_rule = stored.rule == rule.name and (drawn or same_file)
+        if is_same_rule and rule.random_weights.may_borrow_from(drawn):
             return read_npz(folder.path / CURVES)[0].state_dict
     return None

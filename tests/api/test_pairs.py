@@ -28,7 +28,7 @@ PROBLEMS = {
     "drift": ({"problem": Problem(N=12, drift=0.1)}, {}),
     "finite": ({"problem": Problem(N=12, training_set=9)}, {"reduced": "fresh input"}),
     "given": (
-        {"problem": Problem(N=12), "student": np.arange(12) / 20, "teacher": np.ones(12)},
+        {"problem": Problem(N=12), "student": np.sqrt(np.arange(12) + 0.3) / 8, "teacher": np.ones(12)},
         {"reduced": "weights"},
     ),
     "data": ({"problem": small_data(1000, 12)}, {"reduced": "fresh input"}),

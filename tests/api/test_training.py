@@ -113,6 +113,7 @@ def test_a_large_network_goes_to_the_torch_engine():
     assert pblab.check_rule(Net(500)).engine == "torch" and "weights" in pblab.check_rule(Net(500)).reason
 
 
+@pytest.mark.slow
 def test_training_finds_kinouchi_and_catichas_error_and_leaves_the_rule_alone():
     rule, problem = pblab.load_rule("network"), Problem()
     trained = train(rule, problem, 100, start=START, steps=20)
@@ -136,6 +137,7 @@ def test_a_result_that_solve_does_not_confirm_gets_a_warning(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_figure")
+@pytest.mark.slow
 def test_the_command_survives_ctrl_c_and_its_folder_is_a_rule(cli, monkeypatch):
     line, step = "train network --R0 0.3 --t-max 3 --steps 4 --out learned", training._step
 

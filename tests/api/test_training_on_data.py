@@ -80,6 +80,7 @@ def test_the_classifier_says_when_it_cannot_know_the_scale():
         pblab.Classifier(trained.rule).fit(BASE.inputs, BASE.labels)
 
 
+@pytest.mark.slow
 def test_the_command(cli):
     status, out, _ = cli("train network --data breast_cancer --test 0.25 --t-max 5 --steps 2 --out run")
     trained = train("network", Data.read("breast_cancer", test=0.25), 5, steps=2)

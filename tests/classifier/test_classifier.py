@@ -148,6 +148,7 @@ def test_feature_names():
         own.partial_fit(frame[frame.columns[::-1]], y)
 
 
+@pytest.mark.slow
 def test_a_grid_search_in_a_pipeline_on_processes():
     X, y = stream(classes=3)
     grid = {"classifier__eta": [0.3, 1], "classifier__parameters__prior": [0.01, 5]}

@@ -26,6 +26,7 @@ pickle.dump([each.partial_fit(X, y) for each in classifiers], sys.stdout.buffer)
 """
 
 
+@pytest.mark.slow
 def test_pickles_carry_on_in_another_process(tmp_path):
     Path("mine.py").write_text(PLUGIN)
     trained = pblab.train("network", pblab.Problem(), 1, steps=2, out="trained", progress=False).rule

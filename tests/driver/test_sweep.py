@@ -119,6 +119,7 @@ def test_cells_that_fail_alike_are_each_named(threads, monkeypatch):
     assert "eta=1: ZeroDivisionError" in printed and "eta=2: ZeroDivisionError" in printed
 
 
+@pytest.mark.slow
 def test_200_cells_compile_each_rule_once(threads, monkeypatch):
     pblab.simulate("hebb", pblab.Problem(N=3), 0)
     before = set(cache._loaded)

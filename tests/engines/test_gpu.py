@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from pblab._sources import devices
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_kernel_under_tritons_interpreter():
     command = [
@@ -42,6 +44,7 @@ def every_operator(J, u, T, *, omega):
     return omega + sum(function(J, u, T) for name, function in AWKWARD.items() if name != "keywords")
 
 
+@pytest.mark.slow
 @needs_triton
 @pytest.mark.parametrize(
     ("rule", "N", "dtype", "capability"),
@@ -54,21 +57,23 @@ def every_operator(J, u, T, *, omega):
     ],
 )
 def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
+    """By the way that a launch takes, so that Triton also checks the arguments and the options."""
     import triton
     from triton.backends.compiler import GPUTarget
-    from triton.runtime.jit import mangle_type
 
-    from pblab._engines.cuda import gpu, gpu_kernel
+    from pblab._engines.cuda import gpu, gpu_kernel, gpu_rule
 
+    driver = types.SimpleNamespace(
+        get_current_device=lambda: f"sm_{capability}",  # by which Triton keeps its kernels apart
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    monkeypatch.setattr(type(triton.runtime.driver), "active", driver)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     engine = gpu.FusedOnGPU(batch_of(rule, pblab.Problem(N=N, bias=0.3), dtype=dtype))
-    constants = engine.options
-    assert [*engine.arguments(2, np.array([3, 4])), *constants] == gpu_kernel.advance.arg_names
-    types = [*map(mangle_type, engine.arguments(2, np.array([3, 4])).values()), *["constexpr"] * len(constants)]
-    source = triton.compiler.ASTSource(
-        gpu_kernel.advance, dict(zip(gpu_kernel.advance.arg_names, types, strict=True)), constants
-    )
-    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), engine.launch)
+    arguments = engine.arguments(2, np.array([3, 4]))
+    assert [*arguments, *engine.options] == gpu_kernel.advance.arg_names
+    compiled = gpu_kernel.advance.run(*arguments.values(), grid=(2,), warmup=True, **engine.options, **engine.launch)
     assert f".target sm_{capability}" in compiled.asm["ptx"] and compiled.asm["cubin"].startswith(b"\x7fELF")
     if rule == "optimal":
         (tmp_path / "kernel.ptx").write_text(compiled.asm["ptx"])
@@ -77,7 +82,11 @@ def test_the_kernel_compiles(rule, N, dtype, capability, monkeypatch, tmp_path):
         assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
     if rule is rounds_exactly:
         found = set(re.findall(r"\b(?:div|sqrt|rcp)\.[a-z.]+f32", compiled.asm["ptx"]))
-        assert found == {"div.rn.f32", "sqrt.rn.f32"}
+        mode = "rn.ftz" if triton.__version__.startswith("3.5.") else "rn"
+        assert found == {f"div.{mode}.f32", f"sqrt.{mode}.f32"}
+        probes = gpu_kernel.RuleInputs(*torch.ones(8, 1, dtype=torch.float64))
+        arguments = (probes, arguments["constants"], probes.u, engine.options["rule"])
+        assert gpu_kernel.evaluate.run(*arguments, grid=(1,), warmup=True, **gpu_rule.PLAIN_ARITHMETIC).asm["cubin"]
 
 
 @pytest.mark.parametrize(

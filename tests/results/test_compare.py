@@ -119,6 +119,7 @@ class AtOnce(ThreadPoolExecutor):
 
 
 @pytest.mark.parametrize("ready", [True, False])
+@pytest.mark.slow
 def test_workers_join_a_long_theory_and_its_numbers_stay(ready, monkeypatch, capfd):
     curves, tasks, remote_map = simulate("perceptron", Problem(N=200, bias=0.5), 1, runs=8), [], Workers.map
     here = compare(curves).theory

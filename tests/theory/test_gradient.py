@@ -121,7 +121,8 @@ def outcome(seed):
     return "right" if is_near(found, finite_difference(make, value, problem, h=0.005)) else "wrong"
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 32), marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [range(first, first + 8) for first in range(0, 32, 8)])
 def test_a_steep_part_of_random_place_and_width_is_resolved_or_refused(seeds):
     outcomes = [outcome(seed) for seed in seeds]
     assert "wrong" not in outcomes and 2 * outcomes.count("right") >= len(outcomes), outcomes

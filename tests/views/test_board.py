@@ -65,6 +65,7 @@ def serving(folder, loader):
 @pytest.mark.short
 @pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("loader", ["pblab board", "fast"])
+@pytest.mark.slow
 def test_a_real_server_shows_everything_and_follows_a_run_that_is_extended_or_replaced(run, loader):
     folder, curves = run
     live = {"problem": pblab.Problem(N=10), "out": folder / loader, "theory": False}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import triton
 
 from pblab._compiler.program import Program
 from pblab._core.validation import Floats
@@ -17,7 +18,9 @@ from pblab._engines.cuda import gpu_kernel
 from pblab._rule.rule import INPUTS
 from pblab._rule.validated import ValidatedRule
 
-PLAIN_ARITHMETIC = {"enable_fp_fusion": False, "enable_reflect_ftz": False}  # or a rule would round unlike torch
+PLAIN_ARITHMETIC = {"enable_fp_fusion": False}  # or a rule would round unlike torch
+if not triton.__version__.startswith("3.5."):  # which refuses this option, and flushes float32's denormals to 0
+    PLAIN_ARITHMETIC["enable_reflect_ftz"] = False
 
 
 def jitted(rule: ValidatedRule) -> Any:

@@ -111,7 +111,8 @@ class _Reader:
         label, drop, header = self._choices
         if self._layout:  # they were for the training file
             return
-        if drop or header is not None or (label is not None and not label_is_a_name):
+        label_is_a_column = label is not None and not label_is_a_name
+        if label_is_a_column or drop or header is not None:
             raise ValueError(f"{name} has its labels apart from its inputs. Leave label, drop and header out.")
 
 
