@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint gpu
+.PHONY: demo test test-slow lint findings gpu
 
 demo: .venv/installed
 	$(BIN)/pblab experiment demo
@@ -17,6 +17,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+findings: .venv/installed
+	.ci/findings
 
 gpu:
 	@PYTHON=$(PYTHON) .ci/gpu

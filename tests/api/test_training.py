@@ -86,6 +86,7 @@ def test_the_gradient_for_eta_and_for_a_schedule(rule, schedule):
         ("adatron+momentum", {}, "update_weights"),
     ],
 )
+@pytest.mark.short
 def test_no_gradient_where_it_would_be_wrong(rule, options, words):
     with pytest.raises(theory.NoTheory, match=words):
         theory.error_at(rule, BIASED, 10, **options)

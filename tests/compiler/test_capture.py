@@ -25,6 +25,7 @@ def assert_compiles_to_itself(function, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.short
 def test_awkward_expressions(name, dtype):
     assert_compiles_to_itself(AWKWARD[name], dtype)
 

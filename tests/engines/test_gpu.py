@@ -51,7 +51,7 @@ def every_operator(J, u, T, *, omega):
     [
         (every_operator, 100, torch.float64, 80),
         (every_operator, 1000, torch.float32, 90),
-        (rounds_exactly, 100, torch.float32, 90),
+        pytest.param(rounds_exactly, 100, torch.float32, 90, marks=pytest.mark.short),
         ("optimal", 1000, torch.float32, 90),
         ("optimal", 10_000, torch.float64, 90),
     ],
