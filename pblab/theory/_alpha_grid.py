@@ -28,7 +28,6 @@ FINE = GridAccuracy(6, 1e-6, narrowest=0.85, widest=1.2, most_reach=40, most_wid
 COARSE = GridAccuracy(3.5, 1e-4, narrowest=0.8, widest=1.25, most_reach=30, most_width=1e3, attempts=30)
 
 
-@np.errstate(over="ignore")  # where there is no law, the weights may have any size
 def mean_and_width(values: Floats, weights: Floats) -> tuple[float, float]:
     mean = float(weights @ values)
     return mean, math.sqrt(max(float(weights @ (values - mean) ** 2), 0))

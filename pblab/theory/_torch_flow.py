@@ -18,6 +18,7 @@ from pblab.theory._resolution import Point, first_edges, resolved_edges
 from pblab.theory._slow_memory import require_slow_at
 
 _LOG_LIMIT = 300  # of J and tan(θ/2), whose squares must stay within float64
+_LARGEST_WEIGHT = 1e250  # from a singular system, whose moments would overflow
 
 
 class Slope(NamedTuple):
@@ -56,7 +57,8 @@ class TorchFlow:
             point = Point(t, y.detach(), grid, grid.nodes() if model.bias else np.zeros(1))
             edges = resolved_edges(self._rule, point) if resolve else first_edges(point)
             dy, E_g, weights = self._on_grid(point, y, edges)
-            if not dy.isfinite().all() or (model.bias and grid.is_hopeless):
+            is_singular = not np.abs(weights).max() < _LARGEST_WEIGHT
+            if is_singular or not dy.isfinite().all() or (model.bias and grid.is_hopeless):
                 break
             better = grid.improved(weights) if model.bias else None
             if better is None:

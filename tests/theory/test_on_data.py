@@ -35,9 +35,9 @@ def test_the_table_averages_a_jump_and_its_slope():
     labels = generator.choice([-1.0, 1.0], 2000)
     table = FieldTable(*map(torch.tensor, (z * widths, widths**2, labels, np.array(3.0))))
     is_wrong = (table.u * table.T < 0) * (2.0 + table.T)
-    np.testing.assert_allclose(table.averages(is_wrong) / (2 + labels), special.ndtr(-z), atol=0.002)
+    np.testing.assert_allclose(table.averages(is_wrong).numpy() / (2 + labels), special.ndtr(-z), atol=0.002)
     density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
-    np.testing.assert_allclose(table.average_slopes(is_wrong) * widths / (2 + labels), -density, atol=0.005)
+    np.testing.assert_allclose(table.average_slopes(is_wrong).numpy() * widths / (2 + labels), -density, atol=0.005)
 
 
 @pytest.mark.parametrize("rule", ["perceptron", "adatron", "logistic", "margin", "bayes", "logistic+centred"])

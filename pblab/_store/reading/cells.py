@@ -60,7 +60,7 @@ def _numbers_in(column: NDArray[Any]) -> NDArray[Any]:
         return column
     places, written = pd.factorize(column, use_na_sentinel=False)
     numbers = np.array([number_in(str(cell)) for cell in written], np.float64)
-    return numbers[np.asarray(places)]
+    return np.take(numbers, np.asarray(places, np.int64))
 
 
 def _require_nothing_outside(frame: Any, rows: Rows, layout: Layout, name: str) -> None:
