@@ -18,7 +18,7 @@ from pblab.theory._resolution import Point, first_edges, resolved_edges
 from pblab.theory._slow_memory import require_slow_at
 
 _LOG_LIMIT = 300  # of J and tan(θ/2), whose squares must stay within float64
-_LARGEST_WEIGHT = 1e250  # from a singular system, whose moments would overflow
+_LARGEST_WEIGHT = 1e90  # larger ones come from a singular system, and their variance would overflow
 
 
 class Slope(NamedTuple):

@@ -301,7 +301,8 @@ def test_a_failed_run_is_reported_and_the_others_go_on(rule, problem, eta, t_max
             curves = simulate(
                 rule, problem, times, engine=engine, device="cpu" if engine == "reduced" else device, **options
             )
-        assert reason in str(caught[0].message) and "t = " in str(caught[0].message)
+        message = str(caught.pop(RuntimeWarning).message)
+        assert reason in message and "t = " in message
         failed = {failure["run"]: failure["t"] for failure in curves.meta["failures"]}
         assert len(set(failed.values())) > 1
         for run in range(6):
