@@ -157,10 +157,11 @@ def read_idx(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def main() -> None:
+    experiment = Experiment(__file__, __doc__, idx="")
+    pblab.Classifier()  # without scikit-learn, this names the extra
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
 
-    experiment = Experiment(__file__, __doc__, idx="")
     if experiment.options.idx:
         (X, y), (test_X, test_y) = (read_idx(Path(experiment.options.idx), part) for part in ("train", "t10k"))
     else:

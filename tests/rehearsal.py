@@ -25,6 +25,7 @@ def size(full, rehearsed):
 def begin():
     _give_the_stand_in_the_engines_of_cuda()
     _use_numpy_for_libdevice()
+    _let_a_scalar_bound_a_loop()
 
 
 def _give_the_stand_in_the_engines_of_cuda():
@@ -54,6 +55,19 @@ def _use_numpy_for_libdevice():
             name = operator.triton.removeprefix("libdevice.").partition("(")[0]
             setattr(libdevice, name, stand_in(getattr(np, name, None) or getattr(special, name)))
     GridExecutor.__call__ = np.errstate(all="ignore")(GridExecutor.__call__)  # a GPU does not warn of an overflow
+
+
+def _let_a_scalar_bound_a_loop():
+    """Before Triton 3.7 the interpreter takes int() of an array, which NumPy refuses from 2.4 on."""
+    from triton.runtime import interpreter
+
+    patch = interpreter._patch_lang_tensor
+
+    def patch_further(tensor, *rest):
+        patch(tensor, *rest)
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch_further
 
 
 if __name__ == "__main__":

@@ -174,12 +174,13 @@ def test_help_does_not_import_torch():
 
 
 def test_without_the_extras_the_rest_works_and_what_needs_one_names_it(cli, monkeypatch, no_figure):
-    for name in ("sklearn", "sklearn.datasets", "distributed", "triton"):
+    for name in ("sklearn", "sklearn.datasets", "sklearn.utils.validation", "distributed", "triton"):
         monkeypatch.setitem(sys.modules, name, None)
     Path("table.csv").write_text("1,2,0\n3,1,1\n0,5,0\n")
     assert cli("run hebb perceptron --data table.csv --t-max 1 --no-theory")[0] == 0
     for line, extra in (
         ("run hebb --data digits", 'extra "data"'),
+        ("experiment classifier --quick", 'extra "data"'),
         ("sweep hebb --scheduler tcp://localhost:1", "[cluster]"),
     ):
         status, _, err = cli(line)
