@@ -4,6 +4,7 @@ The perceptron has the Triton kernel there. A rule with a memory has the torch e
 """
 
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -31,7 +32,11 @@ def torch_loop(steps: int, runs: int, device: str) -> float:
 
 
 def simulation(steps: int, runs: int, rule: str, engine: str, device: str) -> None:
-    pblab.simulate(rule, PROBLEM, [steps / N], runs=runs, engine=engine, device=device, dtype="float32", progress=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*precision of float32")  # only the time is wanted
+        pblab.simulate(
+            rule, PROBLEM, [steps / N], runs=runs, engine=engine, device=device, dtype="float32", progress=False
+        )
 
 
 def learners(rule: str, device: str) -> dict[str, Callable[..., object]]:
