@@ -134,13 +134,14 @@ class Data:
 
     def _finish(self, scale: bool) -> None:
         training = self._features[: self._count]
-        if (training == training[0]).all():
+        low, high = training.min(0), training.max(0)
+        if (low == high).all():
             raise ValueError("Every training input is the same, so the labels cannot be told apart.")
         # Before the scaling, whose rounding may differ between processors.
         digest = hashlib.sha256(repr((self._matrix.shape, self._count, bool(scale), self._intercept)).encode())
         digest.update(self._matrix.data)
         digest.update(self._signs.data)
-        largest = max(-training.min(), training.max())
+        largest = max(-low.min(), high.max())
         size = max(_BLOCK // self.N, 1)
         squares = sum(float(((training[k : k + size] / largest) ** 2).sum()) for k in range(0, self._count, size))
         typical = float(largest) * math.sqrt(squares / training.size)
