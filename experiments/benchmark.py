@@ -22,19 +22,11 @@ from threadpoolctl import threadpool_limits
 
 import pblab
 from pblab.experiments import Experiment, classifier, gpu
+from pblab.experiments.gpu import seconds
 
 N = 1000
 RUNS = 64
 Jobs = dict[str, tuple[Callable[[int], object], int]]  # each takes a number of examples, and has one that suits it
-
-
-def seconds(job: Callable[[], object], repeats: int) -> float:
-    def once() -> float:
-        began = time.perf_counter()
-        job()
-        return time.perf_counter() - began
-
-    return min(once() for _ in range(repeats))
 
 
 def numpy_loop(examples: int) -> None:

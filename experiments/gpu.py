@@ -50,17 +50,20 @@ def learners(rule: str, device: str) -> dict[str, Callable[..., object]]:
     return found
 
 
-def seconds(job: Job, steps: int) -> float:
-    began = time.perf_counter()
-    job(steps)
-    return time.perf_counter() - began
+def seconds(job: Callable[[], object], repeats: int) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        job()
+        return time.perf_counter() - began
+
+    return min(once() for _ in range(repeats))
 
 
 def steps_a_second(job: Job, least_seconds: float) -> float:
     """Without the set-up, which for many runs would hide the steps."""
-    set_up = min(seconds(job, 1) for _ in range(2))  # the first may compile
+    set_up = seconds(partial(job, 1), 2)  # the first may compile
     steps = 4
-    while (took := seconds(job, 1 + steps) - set_up) < max(least_seconds, set_up):
+    while (took := seconds(partial(job, 1 + steps), 1) - set_up) < max(least_seconds, set_up):
         steps *= 4
     return steps / took
 
