@@ -3,6 +3,7 @@ TRITON_INTERPRET when it is imported.
 """
 
 import dataclasses
+import warnings
 
 import numpy as np
 import pytest
@@ -82,9 +83,11 @@ def test_a_kernel_that_differs_from_torch_is_not_used(monkeypatch):
         assert pblab.simulate("hebb", PROBLEM, [0.1], device=GPU).meta["engine"] == "torch"
 
 
+@pytest.mark.usefixtures("no_figure")  # an old matplotlib warns as it draws
 def test_a_checkpoint_moves_between_the_two_targets():
     options = {"out": "run", "theory": False, "engine": "fused"}
     expected = pblab.simulate("perceptron", PROBLEM, [0.1, 0.3])
     pblab.simulate("perceptron", PROBLEM, [0.1], **options)
-    resumed = pblab.simulate("perceptron", PROBLEM, [0.1, 0.3], device=GPU, **options)
+    with warnings.catch_warnings(action="error"):
+        resumed = pblab.simulate("perceptron", PROBLEM, [0.1, 0.3], device=GPU, **options)
     assert_identical(resumed, expected, ["student", "teacher"])

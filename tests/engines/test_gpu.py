@@ -7,6 +7,7 @@ import types
 
 import numpy as np
 import pytest
+import rehearsal
 import torch
 from expressions import AWKWARD
 from support import GPU, QUANTITIES, ROOT, SHIPPED, SMALL, batch_of, engine_for, knows_everything, small_data
@@ -143,7 +144,7 @@ def test_the_operator_table_on_a_gpu(name, dtype):
 
 @pytest.mark.gpu
 def test_a_checkpoint_moves_between_devices():
-    for device, t in (("cpu", 1), (GPU, 3), ("cpu", 100)):
+    for device, t in (("cpu", 1), (GPU, rehearsal.size(10, 3)), ("cpu", 100)):
         curves = pblab.simulate("logistic", SMALL, t, runs=3, device=device, out="run", theory=False)
     np.testing.assert_allclose(curves.student, pblab.simulate("logistic", SMALL, 100, runs=3).student, atol=1e-9)
 
