@@ -3,10 +3,11 @@
 import importlib.metadata
 import os
 import platform
-import re
 import sys
 import tomllib
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 FOR_THE_TESTS = ["triton", "hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
 
@@ -20,12 +21,15 @@ def version_of(package):
 
 def main():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
-    packages = [re.match(r"[\w-]+", need)[0] for need in project["dependencies"]]
-    versions = {package: version_of(package) for package in (*packages, *FOR_THE_TESTS)}
+    needs = [Requirement(need) for need in (*project["dependencies"], *FOR_THE_TESTS)]
+    versions = {need.name: version_of(need.name) for need in needs}
     print(f"Python {platform.python_version()} on {platform.platform()}, with {os.cpu_count()} cores")
     print(", ".join(f"{package} {version}" for package, version in versions.items() if version))
     if missing := [package for package, version in versions.items() if not version]:
         sys.exit(f"{sys.executable} lacks {', '.join(missing)}. Install those, or give another as make gpu PYTHON=...")
+    for need in needs:
+        if not need.specifier.contains(versions[need.name], prereleases=True):
+            print(f"pblab needs {need}, so {versions[need.name]} may be the cause of a failure or a hang.")
 
     import rehearsal
     import torch

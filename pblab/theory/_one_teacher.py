@@ -27,11 +27,8 @@ class Solution(NamedTuple):
 
 @functools.cache
 def _blas() -> ThreadpoolController:
-    """An OpenBLAS on OpenMP, as conda's is, follows that one's limit. Given its own, it hangs once torch sets fewer."""
-    every = ThreadpoolController()
-    follows_openmp = {"internal_api": "openblas", "threading_layer": "openmp"}
-    others = [library["filepath"] for library in every.info() if not follows_openmp.items() <= library.items()]
-    return every.select(filepath=others)
+    """Finding the libraries takes some milliseconds."""
+    return ThreadpoolController()
 
 
 def solve_teacher(setup: LearningSetup, times: Floats, lambda2: float, closure: bool) -> Solution:

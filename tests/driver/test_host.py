@@ -256,9 +256,18 @@ pblab.theory.solve("hebb", pblab.Problem(), [1])
 torch.set_num_threads(1)
 numpy.ones((500, 500)) @ numpy.ones((500, 500))
 """
+# To reuse a large temporary, NumPy takes the GIL and then the lock of the loader. threadpoolctl 3.6 did the reverse.
+BESIDE_A_THEORY = """
+import threading, numpy, pblab.theory
+solving = threading.Thread(target=pblab.theory.solve, args=("hebb", pblab.Problem(), [1]))
+solving.start()
+while solving.is_alive():
+    numpy.ones(10**5) + 1
+"""
 
 
 @pytest.mark.short
-def test_the_theory_leaves_condas_blas_able_to_follow_torchs_threads():
+@pytest.mark.parametrize("program", [AFTER_A_THEORY, BESIDE_A_THEORY], ids=["after", "beside"])
+def test_the_theorys_limit_on_threads_does_not_freeze_condas_numpy(program):
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
-    subprocess.run([sys.executable, "-c", AFTER_A_THEORY], env=environment, check=True, timeout=60)
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)
