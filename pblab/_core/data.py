@@ -134,16 +134,16 @@ class Data:
 
     def _finish(self, scale: bool) -> None:
         training = self._features[: self._count]
-        low, high = training.min(0), training.max(0)
-        if (low == high).all():
+        size = max(_BLOCK // self.N, 1)
+        blocks = [training[first : first + size] for first in range(0, self._count, size)]
+        if all((block == training[0]).all() for block in blocks):
             raise ValueError("Every training input is the same, so the labels cannot be told apart.")
         # Before the scaling, whose rounding may differ between processors.
         digest = hashlib.sha256(repr((self._matrix.shape, self._count, bool(scale), self._intercept)).encode())
         digest.update(self._matrix.data)
         digest.update(self._signs.data)
-        largest = max(-low.min(), high.max())
-        size = max(_BLOCK // self.N, 1)
-        squares = sum(float(((training[k : k + size] / largest) ** 2).sum()) for k in range(0, self._count, size))
+        largest = max(-training.min(), training.max())
+        squares = sum(float(((block / largest) ** 2).sum()) for block in blocks)
         typical = float(largest) * math.sqrt(squares / training.size)
         self.digest = digest.hexdigest()[:24]
         self.unit = typical if scale else 1.0

@@ -166,6 +166,25 @@ def test_a_file_of_many_blocks_is_read_whole_and_a_late_fault_has_its_line(monke
         read(text + "1,,no\n")
 
 
+@pytest.mark.short
+@pytest.mark.parametrize("other", ["", " ", "\xa0", ",,", '"",""', "# a note"])
+def test_a_line_that_is_no_row_is_counted_in_any_block(other, monkeypatch):
+    for name, size in (("_PIECE", 20), ("_BLOCK", 60), ("_FEWEST_LINES", 1)):
+        monkeypatch.setattr(lines, name, size)
+    header, *rows = CLEAN.splitlines()
+    rows *= 4
+    for place in range(len(rows) + 1):
+        data = read("\n".join([header, *rows[:place], other, *rows[place:], ""]))
+        assert data.inputs.tolist() == INPUTS * 4
+        assert f"skipped lines: 1 {'comment' if '#' in other else 'blank'}" in str(data)
+
+
+@pytest.mark.short
+def test_lines_that_are_longer_than_pandas_reads_at_once():
+    rows = [f"{a},{b},{'é' * 10**5}{'x' * 10**5},{label}" for (a, b), label in zip(INPUTS, LABELS, strict=True)]
+    assert read("\n".join(["a,b,note,kind", *rows]), drop="note").inputs.tolist() == INPUTS
+
+
 def test_a_test_file_is_matched_by_name():
     Path("test.csv").write_text("Kind;note;B;a\nNO;late;6;5\nyes;;2,5;1\n")
     data = read(CLEAN, test="test.csv")

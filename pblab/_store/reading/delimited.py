@@ -15,7 +15,7 @@ from pblab._core.host import free_memory
 from pblab._core.labels import Labels, is_missing_number
 from pblab._core.table import Table, are_row_numbers
 from pblab._core.validation import Floats, Integers, require_memory, shortened
-from pblab._store.reading.cells import NUMERIC_KINDS, Cells, Rows, cells_in, require_closed_quotes
+from pblab._store.reading.cells import NUMERIC_KINDS, Cells, cells_in, require_closed_quotes
 from pblab._store.reading.dialect import (
     SEPARATORS,
     DecimalMarks,
@@ -38,18 +38,8 @@ _THREADS = 3  # that parse blocks. More would wait for the one that reads them
 def read_delimited(
     blocks: Iterator[Block], name: str, size: int, choices: Choices, like: Layout | None = None
 ) -> tuple[Table, Layout]:
-    """`size` is the least number of characters that the file may have."""
-    head: list[Block] = []
-    sample: list[Line] = []
-    wanted = _SAMPLE
-    for block in blocks:
-        head.append(block)
-        for number, text in enumerate(block.lines, block.first):
-            if wanted and text.strip():
-                sample.append(Line(number, text))
-                wanted -= 0 if is_comment(text) else 1
-        if not wanted:
-            break
+    """`size` is the least number of bytes that the file may have."""
+    head, sample = _head_and_sample(blocks)
     separator = separator_of(sample, name)
     require_closed_quotes([line for line in sample if not is_comment(line.text)], separator, name)
     layout = layout_of(sample, separator, name, choices, like)
@@ -59,13 +49,29 @@ def read_delimited(
     return reader.table(sure_of_header=choices.header is not None), layout
 
 
+def _head_and_sample(blocks: Iterator[Block]) -> tuple[list[Block], list[Line]]:
+    """The first lines that are not empty, and the blocks that were taken to get them."""
+    head = []
+    sample = []
+    wanted = _SAMPLE
+    for block in blocks:
+        head.append(block)
+        for line in block:
+            if line.text.strip():
+                sample.append(line)
+                wanted -= 0 if is_comment(line.text) else 1
+            if not wanted:
+                return head, sample
+    return head, sample
+
+
 class _Reader:
     def __init__(self, layout: Layout, name: str, size: int) -> None:
         self._layout = layout
         self._name = name
         self._size = size
         self._free = free_memory()
-        self._characters = 0
+        self._bytes = 0
         self._row_count = 0
         self._marks = DecimalMarks()
         self._negative_zero = re.compile(rf'-0+([\s"{layout.separator}]|$)')
@@ -75,12 +81,12 @@ class _Reader:
         self._lines: list[Integers] = []
 
     def read(self, blocks: Iterable[Block]) -> None:
-        waiting = collections.deque[tuple[Rows, Future[Cells]]]()
+        waiting = collections.deque[tuple[Block, Future[Cells]]]()
         with ThreadPoolExecutor(_THREADS) as pool:
             for block in blocks:
                 rows = self._rows_in(block)
                 self._require_memory(block, rows)
-                if rows.lines:
+                if rows:
                     waiting.append((rows, pool.submit(cells_in, rows, self._layout, self._decimal(rows), self._name)))
                 if len(waiting) >= _THREADS:
                     self._add(*waiting.popleft())
@@ -105,16 +111,15 @@ class _Reader:
         names = [layout.name_of(place) for place in layout.inputs] if layout.header else None
         return Table(self._name, inputs, labels, names, np.concatenate(self._lines), tuple(self._notes())).checked()
 
-    def _rows_in(self, block: Block) -> Rows:
+    def _rows_in(self, block: Block) -> Block:
         """It counts the other lines."""
         layout = self._layout
-        lines = block.lines
         blank = blank_characters(layout.separator)
-        may_have_blanks = any(start in blank for start in {line[:1] for line in lines})
-        if block.first >= layout.first and not may_have_blanks and "#" not in block.text:
-            return Rows(block.first + np.arange(len(lines)), lines, block.text)
+        may_have_others = block.may_begin_a_line(blank + "\n") or block.has("#")
+        if block.numbers[0] >= layout.first and not may_have_others:
+            return block
         rows = {}
-        for number, text in enumerate(lines, block.first):
+        for number, text in block.numbered_texts():
             if number == layout.header:
                 continue
             if not text.strip(blank):
@@ -125,22 +130,22 @@ class _Reader:
                 self._skipped["title"] += 1
             else:
                 rows[number] = text
-        return Rows(np.fromiter(rows, np.int64), list(rows.values()), "\n".join(rows.values()))
+        return Block.of(rows)
 
-    def _require_memory(self, block: Block, rows: Rows) -> None:
+    def _require_memory(self, block: Block, rows: Block) -> None:
         """For the whole file, if it goes on as it began."""
-        self._characters += len(block.text)
-        self._row_count += len(rows.lines)
-        expected_rows = self._row_count * max(self._size / self._characters, 1)
+        self._bytes += block.size
+        self._row_count += len(rows)
+        expected_rows = self._row_count * max(self._size / self._bytes, 1)
         needed = _BYTES_A_CELL * expected_rows * (len(self._layout.inputs) + 2)
         require_memory(needed, f"Reading {self._name}", "Use fewer rows or columns.", self._free)
 
-    def _decimal(self, rows: Rows) -> str:
+    def _decimal(self, rows: Block) -> str:
         """The mark for pandas. With a comma it would take a point too, which must be noticed."""
         has_commas = "," in self._marks.certain and self._layout.separator != ","
-        return "," if has_commas and "." not in rows.text else "."
+        return "," if has_commas and not rows.has(".") else "."
 
-    def _add(self, rows: Rows, parsed: Future[Cells]) -> None:
+    def _add(self, rows: Block, parsed: Future[Cells]) -> None:
         cells = parsed.result()
         self._inputs.append(self._numbers(cells, rows))
         self._labels.append(cells.labels)
@@ -159,7 +164,7 @@ class _Reader:
             raise ValueError(f"{self._name}, line {line.number}, may be a comment or a row. Remove it, or its #.")
         return True
 
-    def _numbers(self, cells: Cells, rows: Rows) -> Floats:
+    def _numbers(self, cells: Cells, rows: Block) -> Floats:
         kinds = cells.kinds
         numbers = cells.inputs
         is_parsed = np.isin(kinds, list(NUMERIC_KINDS))
@@ -169,11 +174,11 @@ class _Reader:
         if (kinds == "i").any() and self._negative_zero.search(rows.text):
             self._restore_negative_zeros(numbers, rows)
         for mark, possible in ((".", np.isin(kinds, list("biu"), invert=True).any()), (",", not is_parsed.all())):
-            if possible and mark not in self._marks.certain and mark in rows.text:
+            if possible and mark not in self._marks.certain and rows.has(mark):
                 self._marks.look_for(mark, ((row.number, self._input_cells(row)) for row in rows if mark in row.text))
         return numbers
 
-    def _restore_negative_zeros(self, numbers: Floats, rows: Rows) -> None:
+    def _restore_negative_zeros(self, numbers: Floats, rows: Block) -> None:
         """An integer has none, and the data's digest tells them from 0."""
         for values, row in zip(numbers, rows, strict=True):
             if self._negative_zero.search(row.text):

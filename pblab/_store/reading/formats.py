@@ -82,7 +82,7 @@ class _Reader:
             return _read_arrays(file, self._choices.label)
         _refuse_other_kind(file)
         with contextlib.closing(blocks_of(file)) as rest:
-            first = next(rest, Block(1, "", []))
+            first = next(rest, Block.of({}))
             blocks = itertools.chain([first], rest)
             if _ARFF_LINE.search(first.text):
                 raise ValueError(f"{file} is in the ARFF format. Keep the lines after @data as a CSV file.")
@@ -130,7 +130,7 @@ def _whole_text(file: Path, blocks: Iterator[Block]) -> bytes:
     text = io.BytesIO()
     free = free_memory()
     for block in blocks:
-        text.write(block.text.encode())
+        text.writelines(block.pieces)
         size = max(text.tell(), file.stat().st_size)
         require_memory(_LIBSVM_BYTES_A_CHARACTER * size, f"Reading {file}", "Use fewer rows.", free)
     return text.getvalue()
