@@ -160,7 +160,7 @@ def classifiers(experiment: Experiment, axes: Any, repeats: int) -> None:
     axes.set_yticks(range(len(table)), list(table))
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    axes.legend()
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)  # among the points it would pass for some
 
 
 def scaling(experiment: Experiment, panels: Any, scale: int, repeats: int) -> None:

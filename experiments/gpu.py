@@ -17,6 +17,7 @@ from pblab.experiments import Experiment
 N = 1000
 PROBLEM = pblab.Problem(N=N, bias=0.5, lambda2=0.287)
 ON_THE_CPU = "fused on the CPU"
+CLEAR_WIN = 1.5  # times as fast. Each speed is a single timing, so a smaller lead may be noise
 Job = Callable[[int], object]  # takes the number of examples for each run
 
 
@@ -68,6 +69,16 @@ def steps_a_second(job: Job, least_seconds: float) -> float:
     return steps / took
 
 
+def fewest_runs_to_win(batches: list[int], speeds: list[float], rivals: list[float]) -> int | None:
+    """From which on every batch is a clear win. One fast timing among slow ones is noise."""
+    fewest = None
+    for runs, speed, rival in reversed(list(zip(batches, speeds, rivals, strict=True))):
+        if speed < CLEAR_WIN * rival:
+            break
+        fewest = runs
+    return fewest
+
+
 def against_the_cpu(experiment: Experiment, axes: Any, rule: str, device: str) -> None:
     batches = experiment.size([1, 16, 64, 256, 1024, 4096, 16_384], [1, 4])
     least_seconds = experiment.size(0.3, 0.05)
@@ -79,9 +90,9 @@ def against_the_cpu(experiment: Experiment, axes: Any, rule: str, device: str) -
         experiment.report(f"{rule}, {name}, examples a second by runs: {cells}")
     on_the_cpu = speeds.pop(ON_THE_CPU)
     for name, own in speeds.items():
-        wins = [runs for runs, speed, other in zip(batches, own, on_the_cpu, strict=True) if speed > other]
-        finding = f"first beats {ON_THE_CPU} at {wins[0]:,} runs" if wins else f"never beats {ON_THE_CPU}"
-        experiment.report(f"{rule}, {name} {finding}")
+        fewest = fewest_runs_to_win(batches, own, on_the_cpu)
+        where = f"from {fewest:,} runs on" if fewest else f"not at {batches[-1]:,} runs"
+        experiment.report(f"{rule}, {name} is {CLEAR_WIN} times as fast as {ON_THE_CPU} or more: {where}")
     axes.set(xscale="log", yscale="log", xlabel="runs", ylabel="examples a second", title=rule)
     axes.legend()
 

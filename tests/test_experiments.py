@@ -6,6 +6,8 @@ import matplotlib
 import pytest
 from support import ROOT
 
+from pblab.experiments.gpu import fewest_runs_to_win
+
 SCRIPTS = sorted((ROOT / "experiments").glob("[a-z]*.py"))
 
 
@@ -30,6 +32,13 @@ def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
             assert len([float(row["y"]) for row in csv.DictReader(file)]) > 10
         assert name in ("benchmark", "classifier", "gpu") or list(folder.rglob("simulation/events.out.tfevents.*"))
     assert name != "demo" or ("Hebb fails under bias" in out and out.count("learns") == 2)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "fewest"), [([1, 1.3, 1.2], None), ([1, 2, 1], None), ([2, 1, 2], 64), ([1, 2, 9], 8)]
+)
+def test_a_gpu_wins_only_by_a_clear_lead_that_lasts(speeds, fewest):
+    assert fewest_runs_to_win([1, 8, 64], speeds, [1, 1, 1]) == fewest
 
 
 @pytest.mark.parametrize("script", [*SCRIPTS, *(ROOT / "rules").glob("[a-z]*.py")], ids=lambda path: path.stem)

@@ -23,7 +23,7 @@ from pblab._rule.trained import TRAINED, load_trained
 
 # A plugin that has one of these names is refused as a clash. It wins over any name that was shipped later.
 _FIRST_NAMES = ("adatron", "hebb", "logistic", "margin", "optimal", "perceptron")
-_NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
+_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?")
 
 RuleLike = Rule | Callable[..., Any] | str | os.PathLike[str]
 

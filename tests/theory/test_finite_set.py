@@ -68,6 +68,14 @@ def test_the_fields_adapt_to_the_offset_of_the_lattice():
     assert_close(curves, compare(curves).theory)
 
 
+@pytest.mark.slow
+def test_a_weak_bias_needs_more_rounds_for_s_to_keep_up(monkeypatch):
+    curves = simulate("perceptron", finite(2, 0.16, N=4000, lambda2=0.8), [0.5], runs=32, start=Start(Q=25))
+    assert_close(curves, compare(curves).theory, ("Q", "E_g"))
+    monkeypatch.setattr(_effective_process, "_SPEED_OF_S", 0)
+    assert compare(curves).theory.mean("E_g") > 1.1 * curves.mean("E_g")
+
+
 def test_it_is_seeded_and_starts_at_the_start():
     start = Start(Q=2, R=0.5, S=-1)
     first, second = (theory.solve("adatron", finite(1), times, start=start) for times in ([0, 0.2], [0, 0.1, 0.2]))
