@@ -91,8 +91,9 @@ def against_the_cpu(experiment: Experiment, axes: Any, rule: str, device: str) -
     on_the_cpu = speeds.pop(ON_THE_CPU)
     for name, own in speeds.items():
         fewest = fewest_runs_to_win(batches, own, on_the_cpu)
-        where = f"from {fewest:,} runs on" if fewest else f"not at {batches[-1]:,} runs"
-        experiment.report(f"{rule}, {name} is {CLEAR_WIN} times as fast as {ON_THE_CPU} or more: {where}")
+        lead = f"{CLEAR_WIN} times the speed of {ON_THE_CPU}"
+        finding = f"has at least {lead} from {fewest:,} runs on" if fewest else f"does not keep {lead}"
+        experiment.report(f"{rule}, {name} {finding}")
     axes.set(xscale="log", yscale="log", xlabel="runs", ylabel="examples a second", title=rule)
     axes.legend()
 
