@@ -77,8 +77,8 @@ def _notes(rows: list[Row]) -> list[str]:
 
 def caveats_on_data(rows: list[Row]) -> list[str]:
     """Where a column could be taken for an error on unseen rows, and is none."""
-    row = rows[0]
-    if row.get("inputs") != "data" or row["E_g"] is None:
+    row = next((row for row in rows if row["E_g"] is not None), None)  # all cells have the same data and times
+    if row is None or row.get("inputs") != "data":
         return []
     caveats = []
     if SAMPLING not in row:

@@ -167,6 +167,19 @@ def test_an_error_on_rows_that_were_learned_is_named_as_such(cli, command, optio
     assert ("no test part" in out, "more than once" in out) == (has_no_test, repeats)
 
 
+def test_a_first_cell_that_fails_does_not_hide_those_caveats():
+    def fails_while_learning(J, u, T):
+        if J.numel() == 2 and 1.2 < J.max() < 1.9:
+            raise RuntimeError("planted")
+        return T * T
+
+    data = pblab.Data.read("iris", positive=0)
+    with pytest.warns(RuntimeWarning, match="failed"):
+        study = pblab.sweep([fails_while_learning, "hebb"], [5], problem=data, runs=2, engine="torch", theory=False)
+    assert [row["status"] for row in study.rows] == ["failed", "ok"]
+    assert "no test part" in str(study) and "more than once" in str(study)
+
+
 def test_help_does_not_import_torch():
     script = "import sys; from pblab._cli import main; main(['--help']); main(['run', '--help']); print(*sys.modules)"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
