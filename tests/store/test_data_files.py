@@ -68,6 +68,8 @@ def test_the_label_by_name_or_index_and_a_column_left_out(label):
         (CLEAN.partition("\n")[2].replace("1.5", "#N/A"), "line 1, column 0"),
         (CLEAN.replace("40", "nan"), "line 3, column b"),
         (CLEAN.replace("40,no", "40,"), "line 3, has no label"),
+        ("a,kind,note\n1.5,1,\n2.5,0,\n", "column note has no labels.*--label"),
+        ("a,kind,note\n1.5,yes,seen\n2.5,no,seen\n", "columns kind hold text.*from column note.*--label"),
         (CLEAN.replace("40", "4,0"), "line 3, has 4 cells"),
         (CLEAN.replace("1.5", "1,5"), "line 2, has 4 cells"),
         (CLEAN + "1,2,3,no\n", "line 6, has 4 cells"),

@@ -32,6 +32,7 @@ from pblab._store.reading.lines import Block
 _SAMPLE = 200  # lines that decide the layout
 _BYTES_A_CELL = 24  # the blocks, their concatenation, and the copy that `Data` makes
 _MOST_LISTED = 12
+_NAME_THE_LABELS = "to take them from another, name it with label or --label."
 _THREADS = 3  # that parse blocks. More would wait for the one that reads them
 
 
@@ -101,6 +102,8 @@ class _Reader:
         places, written = pd.factorize(np.concatenate(self._labels), use_na_sentinel=False)
         distinct = Labels.of(np.array([_with_point(label) for label in written], object))
         labels = Labels(distinct.places[places], distinct.classes)
+        if not labels.found():
+            raise ValueError(f"{self._name}: column {layout.name_of(layout.label)} has no labels: {_NAME_THE_LABELS}")
         if layout.header is None and not sure_of_header:
             self._require_first_label_again(labels)
         if layout.unnamed and inputs.shape[1] > 1 and are_row_numbers(inputs[:, 0]):
@@ -196,8 +199,9 @@ class _Reader:
         if place in layout.texts and cell:
             columns = shortened([layout.name_of(each) for each in layout.texts], _MOST_LISTED)
             return ValueError(
-                f"{where}: the columns {columns} hold text, such as {cell!r:.40}. "
-                "Leave them out with drop or --drop, name one as the label, or encode them as numbers."
+                f"{where}: the input columns {columns} hold text, such as {cell!r:.40}. "
+                "Leave them out with drop or --drop, or encode them as numbers. "
+                f"The labels are taken from column {layout.name_of(layout.label)}: {_NAME_THE_LABELS}"
             )
         if not cell:
             fault = "is empty"
