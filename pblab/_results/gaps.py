@@ -24,7 +24,8 @@ def gap_notes(curves: Curves, theory: Curves) -> tuple[str, ...]:
         )
     few = curves.mean("E_t") * (spec_of(curves).training_set or 0) < FEW_MISTAKES
     if few.any() and has_curve(theory):
-        notes.append(f"The simulation's training error nears 0 by t = {curves.t[few][0]:.3g}, where the theory fails.")
+        t = curves.t[few][0]
+        notes.append(f"By t = {t:.3g} the runs have under {FEW_MISTAKES} training rows wrong, too few for the theory.")
     return tuple(notes)
 
 

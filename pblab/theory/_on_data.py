@@ -126,7 +126,10 @@ def _cautions(data: Data, rows: Rows, stages: list[Stage]) -> Iterator[str]:
     few_rows = [stage.seen for stage in stages if stage.strain.noisy_rows < _FEW_NOISY_ROWS]
     if nearly_right:
         t = nearly_right[0] / data.N
-        yield f"The theory's training error nears 0 by t = {t:.3g}, and from there it is known to fail."
+        yield (
+            f"By t = {t:.3g} the theory has under {FEW_MISTAKES} of {len(rows):,} training rows wrong. "
+            "It is known to fail with so few, as on a small set or when the error nears 0."
+        )
     elif data.labels.size < 2 * data.N:
         yield "With under two examples for each input a line fits almost any labels, and the theory is known to fail."
     if few_rows:

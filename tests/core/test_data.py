@@ -204,6 +204,14 @@ def test_the_theory_warns_where_it_is_known_to_fail():
         pblab.theory.solve("perceptron", Data.read("digits", positive=0), 100)
 
 
+def test_a_small_set_is_warned_of_by_its_few_wrong_rows_and_not_by_a_small_error():
+    curves = simulate("perceptron", small_data(N=3, count=30), [0, 1], runs=64)
+    assert curves.mean("E_t")[0] > 0.3
+    report = str(compare(curves))
+    assert "By t = 0 the theory has under 20 of 30 training rows wrong" in report
+    assert "By t = 0 the runs have under 20 training rows wrong" in report
+
+
 def test_decay_shrinks_the_students_variance_in_the_theory():
     """With so small a rate Q is mostly what is left of the random start, which the theory holds as a variance."""
     arguments = ("hebb", small_data(N=50, count=500), [1])
