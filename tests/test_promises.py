@@ -105,7 +105,22 @@ def test_the_stream(seed):
     np.testing.assert_allclose([start.teacher[0, 0], start.student[0, 0], reduced.Q[0, 0]], numbers, rtol=1e-9)
 
 
+def assert_carried_on(stored, resumed, fresh):
+    """What was stored stays, although E_g is now counted at so small an N."""
+    for name in (*QUANTITIES, *["E_t"] * (fresh.E_t is not None)):
+        np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
+        times = slice(3 if name == "E_g" and fresh.meta["counted"] else 0, None)
+        np.testing.assert_allclose(getattr(resumed, name)[:, times], getattr(fresh, name)[:, times], atol=1e-9)
+
+
+def test_a_stored_formula_that_fails_is_named_as_such():
+    shutil.copytree(ROOT / "tests/data/format3/packed", "run")
+    with pytest.warns(RuntimeWarning, match="an earlier release stored this run.*overwrite"):
+        STORED_WITH_MISTAKES["packed"]([0, 1, 5], out="run")
+
+
 @pytest.mark.short
+@pytest.mark.filterwarnings("ignore:.*an earlier release stored")
 @pytest.mark.parametrize("engine", ["fused", "reduced"])
 def test_a_folder_of_format_1_loads_and_resumes(engine):
     shutil.copytree(ROOT / "tests/data/format1" / engine, "run")
@@ -114,12 +129,10 @@ def test_a_folder_of_format_1_loads_and_resumes(engine):
     assert stored.meta["parameters"] == {"kappa": 0.25} and stored.theory.E_g.shape == (2, 3)
     assert pblab.compare(stored).comparisons
     resumed = pblab.simulate("margin", PROBLEM, [0, 1, 5, 9], out="run", theory=False, **options)
-    for name in QUANTITIES:
-        np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
-        np.testing.assert_allclose(getattr(resumed, name), getattr(fresh, name), atol=1e-9)
+    assert_carried_on(stored, resumed, fresh)
 
 
-@pytest.mark.filterwarnings("ignore:The theory")
+@pytest.mark.filterwarnings("ignore:The theory", "ignore:.*an earlier release stored")
 @pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("kind", STORED)
 def test_a_folder_of_format_2_loads_and_resumes(kind):
@@ -127,14 +140,12 @@ def test_a_folder_of_format_2_loads_and_resumes(kind):
     shutil.copytree(ROOT / "tests/data/format2" / kind, "run")
     stored = pblab.load("run").curves(1) if kind == "sweep" else pblab.load("run")
     fresh, resumed = STORED[kind]([0, 1, 5, 9]), STORED[kind]([0, 1, 5, 9], out="run")
-    for name in (*QUANTITIES, *["E_t"] * (fresh.E_t is not None)):
-        np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
-        np.testing.assert_allclose(getattr(resumed, name), getattr(fresh, name), atol=1e-9)
+    assert_carried_on(stored, resumed, fresh)
     for name, rows in fresh.memory.items():
         np.testing.assert_allclose(resumed.memory[name], rows, atol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:The theory")
+@pytest.mark.filterwarnings("ignore:The theory", "ignore:.*an earlier release stored")
 @pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("kind", STORED_WITH_MISTAKES)
 def test_a_folder_of_format_3_loads_and_resumes(kind):
@@ -145,7 +156,7 @@ def test_a_folder_of_format_3_loads_and_resumes(kind):
     assert (stored.mistakes[:, -1] > 0).all()
     np.testing.assert_array_equal(stored.mistakes, fresh.mistakes[:, :3])
     np.testing.assert_array_equal(resumed.mistakes, fresh.mistakes)
-    np.testing.assert_allclose(resumed.Q, fresh.Q, rtol=1e-9)
+    assert_carried_on(stored, resumed, fresh)
     if kind in ("settled", "finite"):
         np.testing.assert_allclose(stored.theory.E_t, resumed.theory.E_t[:, :3], rtol=0.02)
         assert np.isfinite(stored.theory.E_t).all() and bool(stored.theory.meta.get("errors")) == (kind == "finite")

@@ -37,7 +37,7 @@ def compare(
     number of comparisons, and is set for one false alarm in a thousand at most.
 
     On data the theory is an approximation. There the result has the gaps in percent, and no verdict. Nor is there one
-    where the teacher or the student is too concentrated for the formula of E_g.
+    where the teacher or the student is too concentrated for its field to be normal.
 
     Args:
         curves: From `simulate` or `load`. Loaded curves use their stored theory.

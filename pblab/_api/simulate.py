@@ -67,7 +67,7 @@ def simulate(
         student, teacher: Vectors [N] or [runs, N] in place of drawn ones. A teacher is scaled to length 1.
 
     A run that diverges or underflows is NaN from there on. It is listed in `meta["failures"]`, with a warning.
-    So is a teacher or a student that is too concentrated for the formula of E_g, in `meta["non_normal"]`.
+    Where the fields are not normal, as at a small N, E_g is counted on fresh inputs, and `meta["counted"]` says so.
     """
     setup = LearningSetup.of(
         rule, problem, eta, start, dtype_from(dtype), weight_decay=weight_decay, student=student, teacher=teacher

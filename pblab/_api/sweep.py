@@ -125,8 +125,6 @@ def sweep(
     failed = plan.result.failed
     if failed and isolated:
         warn(f"{len(failed)} of {len(plan.result.rows)} cells failed or diverged. The first: {failed[0]['note']}")
-    if plan.non_normal and isolated:
-        warn(plan.non_normal[0])
     return plan.result
 
 

@@ -237,7 +237,7 @@ def quantities(bias: float, lambda2: ArrayLike, Q: Floats, R: Floats, S: Floats,
     length = np.where(Q == 0, np.inf, J)  # ω = λ₁ = 0 at Q = 0
     omega = np.clip(R / length, -1, 1)
     lambda1 = S / length
-    E_g = error_at_angle(bias, lambda1, lambda2, theta)
+    E_g = error_at_angle(bias, np.where(Q == 0, np.inf, lambda1), lambda2, theta)  # a field of 0 answers +1
     return dict(zip(QUANTITIES, (Q, R, S, E_g, J, omega, theta, lambda1), strict=True))
 
 

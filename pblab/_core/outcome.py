@@ -16,11 +16,18 @@ class Failure(TypedDict):
 
 
 class NonNormal(TypedDict):
-    """The first and the last recorded time at which a vector is too concentrated for the formula of E_g."""
+    """The first and the last recorded time at which some run's fields are not normal, and the first cause."""
 
-    vector: str  # "teacher" or "student"
+    vector: str  # "inputs", "teacher" or "student"
     t: float
     until: float
+
+
+class Counted(TypedDict):
+    """On how many fresh inputs each run's E_g is counted where its fields are not normal, and from which time on."""
+
+    inputs: int
+    t: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +53,18 @@ class Outcome(_Record):
     failures: list[Failure] = field(default_factory=list)
     imprecise_from: float | None = None
     non_normal: NonNormal | None = None
+    counted: Counted | None = None
+
+    @property
+    def has_wrong_formula(self) -> bool:
+        """Whether version 0.3 or earlier stored the formula's E_g where it fails."""
+        return self.non_normal is not None and (self.counted is None or self.counted["t"] > self.non_normal["t"])
+
+    def with_count(self, found: NonNormal, inputs: int) -> Self:
+        """Over some later times."""
+        non_normal = (self.non_normal or found) | {"until": found["until"]}
+        counted = self.counted or Counted(inputs=inputs, t=found["t"])
+        return dataclasses.replace(self, non_normal=non_normal, counted=counted)
 
     def up_to(self, t: float) -> Self:
         """Without what happened later."""
@@ -55,7 +74,8 @@ class Outcome(_Record):
         elif found:
             found = found | {"until": min(found["until"], t)}
         failures = [failure for failure in self.failures if failure["t"] <= t]
-        return dataclasses.replace(self, failures=failures, non_normal=found)
+        counted = self.counted if self.counted and self.counted["t"] <= t else None
+        return dataclasses.replace(self, failures=failures, non_normal=found, counted=counted)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pblab._core.curves import QUANTITIES, Curves, as_fields, at_counts, outcome_of, series
-from pblab._core.normality import concentration, covering, student_too_concentrated, teacher_too_coarse
+from pblab._core.normality import COUNTED_INPUTS, Cause
 from pblab._core.outcome import Failure, NonNormal, Outcome
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._driver.job import Job
@@ -16,7 +16,7 @@ from pblab._driver.precision import is_too_coarse
 from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records
 
 _MAX_SLICE = 2**20  # examples, each with its η in memory
-_MAX_SNAPSHOTS = 2**22  # weights that a slice keeps for the training error
+_MAX_SNAPSHOTS = 2**22  # weights that a slice keeps for counting errors
 _LEAST_WIDTH = 64  # of a snapshot
 _MOST_GROWTH = 8  # of a slice over the last
 _MISTAKES_SO_FAR = "mistakes_so_far"
@@ -44,9 +44,7 @@ class Simulation:
         self._table = {name: np.empty((len(self._runs), self.counts.size)) for name in names}
         self._mistakes = np.zeros(len(self._runs))  # before the present slice
         self._slice = 0
-        self._checks_normality = setup.source.assumes_normal_fields and self.engine.kind.has_weights
-        self._critical_angles = setup.source.critical_angles() if self._checks_normality else np.zeros(1)
-        self._note_given_student()
+        self._may_count = self.engine.kind.has_weights and setup.may_count
 
     @property
     def position(self) -> int:
@@ -85,7 +83,7 @@ class Simulation:
             )
         self.engine.restore(state)
         self._mistakes = state.get(_MISTAKES_SO_FAR, np.full(len(self._runs), np.nan))  # format 2 has none
-        self.outcome = dataclasses.replace(outcome, non_normal=covering(outcome.non_normal, self.outcome.non_normal))
+        self.outcome = outcome
         self.counts = np.union1d(self.counts, counts)
         self.recorded = 0
         self._table = {name: np.empty((len(self._runs), self.counts.size)) for name in self._table}
@@ -99,14 +97,17 @@ class Simulation:
         for simulation in together:
             if schedule := simulation._setup.eta.function:
                 schedule.require_unchanged()
-        size, stops, recorded = lead._next_slice(len(together))
+        size, stops, recorded = lead._next_slice(together)
         engines = [simulation.engine for simulation in together]
         results = lead.engine.advance_together(engines, lead.position, stops, recorded)
         for simulation, records in zip(together, results, strict=True):
             simulation._take(records, stops, recorded)
         growth = min(lead.engine.slice_seconds / (time.perf_counter() - began), _MOST_GROWTH)
+        has_counted = any((records["non_normal"] > 0).any() for records in results if "counted" in records)
         for simulation in together:
             simulation._slice = round(size * growth)
+            if has_counted:  # each slice draws those inputs again, so a shorter one would save no time
+                simulation._slice = max(simulation._slice, COUNTED_INPUTS)
 
     def state(self) -> Arrays:
         """What `resume` needs beside the curves."""
@@ -132,13 +133,17 @@ class Simulation:
     def result(self, theory: Curves | None = None) -> Curves:
         return asked_for(dataclasses.replace(self.curves(), theory=theory), self.job)
 
-    def _next_slice(self, learners: int) -> tuple[int, Integers, int]:
+    def _next_slice(self, together: Sequence["Simulation"]) -> tuple[int, Integers, int]:
         """Its nominal size, its stops, and how many of those are to be recorded."""
+        learners = len(together)
         shortest = self.engine.shortest_slice
         shortest = max(shortest // learners, min(shortest, FEWEST_EXAMPLES))
         size = min(max(self._slice, shortest), _MAX_SLICE)
         ahead = self.counts[self.recorded :]
-        if self._setup.source.error_names:
+        may_count = any(simulation._may_count for simulation in together)
+        if may_count and (self._setup.source.drift or not self.engine.kind.keeps_snapshots):
+            ahead = ahead[:1]
+        elif may_count or self._setup.source.error_names:
             ahead = ahead[: 1 + _MAX_SNAPSHOTS // (learners * len(self._runs) * max(self.spec.N, _LEAST_WIDTH))]
         last = min(self.position + size, int(ahead[-1]))
         recorded = int(np.searchsorted(ahead, last, side="right"))
@@ -153,7 +158,10 @@ class Simulation:
         for rows in records.values():
             rows[has_failed] = np.nan
         if recorded:
-            self._append(self._quantities(records, slice(recorded)), recorded)
+            values = self._quantities(records, slice(recorded))
+            if "counted" in values:
+                self._use_count(values, stops[:recorded] / self.spec.N)
+            self._append(values, recorded)
         self._note(examples=int(stops[-1]))
         if self.spec.dtype == "float32" and self.outcome.imprecise_from is None:
             now = {name: rows[:, 0] for name, rows in self._quantities(records, slice(-1, None)).items()}
@@ -174,25 +182,20 @@ class Simulation:
         for name, rows in self._table.items():
             rows[:, columns] = values[name]
         self.recorded += count
-        if not self._checks_normality:
+
+    def _use_count(self, values: dict[str, Floats], t: Floats) -> None:
+        """In place of the formula, where that fails."""
+        causes = np.nan_to_num(values["non_normal"]).max(0)
+        places = np.flatnonzero(causes)
+        if not places.size:
             return
-        t = self.t[columns]
-        self._note_non_normal(teacher_too_coarse(self.spec, self._critical_angles, t, self._table["theta"][:, columns]))
-        if "concentration" in values:
-            self._note_non_normal(student_too_concentrated(self.spec.N, t, values["concentration"]))
+        values["E_g"] = np.where(values["non_normal"] > 0, values["counted"], values["E_g"])
+        vector = Cause(int(causes[places[0]])).name.lower()
+        found = NonNormal(vector=vector, t=float(t[places[0]]), until=float(t[places[-1]]))
+        self.outcome = self.outcome.with_count(found, COUNTED_INPUTS)
 
     def _note(self, **changes: Any) -> None:
         self.outcome = dataclasses.replace(self.outcome, **changes)
-
-    def _note_non_normal(self, found: NonNormal | None) -> None:
-        if found:
-            self._note(non_normal=covering(self.outcome.non_normal, found))
-
-    def _note_given_student(self) -> None:
-        if self._checks_normality and self._setup.student is not None:
-            state = self.engine.state()
-            first = concentration(state["student"], state["teacher"])
-            self._note_non_normal(student_too_concentrated(self.spec.N, np.zeros(1), first[:, None]))
 
     def _note_failures(self, failed_at: Integers, Q: Floats) -> None:
         failed = np.flatnonzero(failed_at != ALIVE)

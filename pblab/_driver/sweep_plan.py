@@ -5,12 +5,11 @@ import os
 from concurrent.futures import Executor
 from typing import Any
 
-from pblab._core.curves import outcome_of, spec_of, without_weights
+from pblab._core.curves import spec_of, without_weights
 from pblab._core.validation import require_memory
 from pblab._driver.cells import Planned, grouped
 from pblab._driver.driver import Cell, Driver
 from pblab._driver.workers import Workers, can_go_to_processes
-from pblab._results.concerns import non_normal_text
 from pblab._results.sweep import Sweep, finished_cells
 from pblab._results.sweep_rows import add_notes, add_results, digest_of, note_idle_settings, planned_rows
 from pblab._store.folder import RunFolder
@@ -19,11 +18,7 @@ from pblab._views.summary import OVERVIEW
 
 
 class SweepPlan:
-    """The cells, checked against the folder if there is one. `run` fills in the `result`.
-
-    Attributes:
-        non_normal: A message for each cell whose E_g is in doubt.
-    """
+    """The cells, checked against the folder if there is one. `run` fills in the `result`."""
 
     def __init__(
         self, cells: dict[str, Planned], out: str | os.PathLike[str] | None, by_rule: bool, overwrite: bool, times: Any
@@ -41,7 +36,6 @@ class SweepPlan:
             {name: (job.spec().but(rule=label), job.last / job.setup.N) for name, (label, job) in cells.items()}
         )
         self._digests: dict[str, bytes | None] = {}
-        self.non_normal: list[str] = []
         path = self._folder.path if self._folder else None
         examples = sum(job.examples for job in self._jobs.values())
         self.result = Sweep(path, list(self._rows.values()), examples, _times=times)
@@ -83,8 +77,6 @@ class SweepPlan:
         add_notes(row, cell.job.engine.note_on(spec_of(cell.result).engine))
         add_results(row, cell.result)
         self._digests[name] = digest_of(cell.result)
-        if found := outcome_of(cell.result).non_normal:
-            self.non_normal.append(f"{name}: {non_normal_text(found)}")
         if self._owns_folder:  # it can be loaded again, and many would not fit in memory
             cell.result = without_weights(cell.result)
         else:

@@ -48,6 +48,7 @@ class Engine(ABC):
         support: What it can run.
         is_compiled: It leaves Python's lock while it works, and a run's bits do not depend on its batch.
         has_weights: It holds real vectors. Such engines see the same examples, and carry each other's runs on.
+        keeps_snapshots: It can count errors at any stop, and not only at the last.
         weight_copies: How many vectors of N it holds for each run at its peak.
         work_per_weight: What it spends on a weight in one example, in units of a packed weight.
         sharing_key: Engines with the same one can advance together. None is for one that goes alone.
@@ -59,6 +60,7 @@ class Engine(ABC):
     support: ClassVar[Support]
     is_compiled: ClassVar[bool] = True
     has_weights: ClassVar[bool] = True
+    keeps_snapshots: ClassVar[bool] = True
     weight_copies: ClassVar[int] = 4
     work_per_weight: ClassVar[int] = 1
     sharing_key: Hashable = None
@@ -98,8 +100,8 @@ class Engine(ABC):
         """Go on from `first` examples through the rising `stops`.
 
         It records Q and S, with a teacher also R and `across` = |J − RB|, the `mistakes` since `first`, each memory of
-        one number, the source's errors, and where the setup `may_concentrate` the `concentration`. The errors are
-        costly, and NaN after the first `recorded` stops.
+        one number, the source's errors, and where the setup `may_count` the `counted_records`. Errors are costly, and
+        NaN after the first `recorded` stops. A count takes the teacher from the last stop.
         """
 
     @classmethod

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from pblab._core.host import raise_if_stopped
-from pblab._core.normality import concentration
 from pblab._core.support import Support
 from pblab._core.validation import Arrays, Integers
 from pblab._engines.base import ALIVE, Engine, Records
 from pblab._engines.batch import Batch
+from pblab._engines.counting import counted_records
 from pblab._engines.torch_step import Tensors, TorchLearner
 from pblab._rule.rule import GEOMETRY_INPUTS
 from pblab._sources.devices import widest_dtype
@@ -24,6 +24,7 @@ class OnDevice(Engine):
 
     def __init__(self, batch: Batch) -> None:
         teachers, students = batch.weights()
+        self.batch = batch
         self.setup = batch.setup
         self.device = batch.device
         self.student = self.to_device(students)
@@ -43,6 +44,13 @@ class OnDevice(Engine):
 
     def failures(self) -> Integers:
         return self.failed_at.cpu().numpy()
+
+    def counted(self, vectors: list[Tensor], stops: Integers) -> Records:
+        """From the measured vectors at the first stops. They are counted on the CPU."""
+        if not (vectors and self.setup.may_count):
+            return {}
+        assert self.teacher is not None
+        return counted_records(self.batch, self.teacher.cpu().numpy(), torch.stack(vectors, 1).cpu().numpy(), stops)
 
     def restore(self, saved: Arrays) -> None:
         for name, tensor in self.tensors.items():
@@ -96,11 +104,11 @@ class TorchEngine(OnDevice):
             on_device, vectors = self.learn_through(first, stops)
         records = {name: values.cpu().double().numpy() for name, values in on_device.items()}
         wanted = vectors[:recorded]
-        errors = self.draws.errors(torch.stack(wanted, 1)) if wanted else {}
+        errors = self.draws.errors(torch.stack(wanted, 1)) if wanted and self.setup.source.error_names else {}
         for name in self.setup.source.error_names:
             records[name] = np.full((len(self.runs), len(stops)), np.nan)
             records[name][:, : len(wanted)] = errors.get(name, np.nan)
-        return records
+        return records | self.counted(wanted, stops)
 
     def learn_through(self, first: int, stops: Integers) -> tuple[Tensors, list[Tensor]]:
         """The records, and the measured vectors if there are errors to count. Nothing in it waits for the device."""
@@ -115,7 +123,7 @@ class TorchEngine(OnDevice):
         def record() -> None:
             measured = self.learner.measured()
             records.append(self.records_of(measured) | {"mistakes": mistakes.clone()})
-            if self.setup.source.error_names:
+            if self.setup.source.error_names or self.setup.may_count:
                 vectors.append(measured.clone())
 
         if first in wanted:
@@ -148,8 +156,6 @@ class TorchEngine(OnDevice):
         records = self.order_parameters(measured)
         for memory in self.rule.numbers:
             records[memory.record] = self.memory[memory.symbol].to(self.widest, copy=True)
-        if self.setup.may_concentrate:
-            records["concentration"] = concentration(measured, self.teacher)
         return records
 
     def order_parameters(self, vectors: Tensor) -> Tensors:

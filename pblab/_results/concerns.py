@@ -1,7 +1,6 @@
 """What a user must hear about a finished simulation."""
 
 from pblab._core.curves import Curves, outcome_of, spec_of
-from pblab._core.outcome import NonNormal
 
 
 def concerns(curves: Curves) -> list[str]:
@@ -19,14 +18,9 @@ def concerns(curves: Curves) -> list[str]:
             f"{rule}: by t = {outcome.imprecise_from:g} the updates are too small for the precision of "
             "float32, and rounding may bias the curves. Use float64."
         )
-    if outcome.non_normal:
-        said.append(f"{rule}: {non_normal_text(outcome.non_normal)}")
+    if outcome.has_wrong_formula:
+        said.append(
+            f"{rule}: an earlier release stored this run, with E_g from a formula that fails here, since the fields "
+            "are not normal. Those values are kept as they were. To have them counted, run it again with overwrite."
+        )
     return said
-
-
-def non_normal_text(found: NonNormal) -> str:
-    return (
-        f"by t = {found['t']:g} the {found['vector']} is too concentrated, in a few weights or a few values, for its "
-        f"field to be normal. It is last seen so at t = {found['until']:g}. E_g is a formula that assumes a normal "
-        "field, and may be far off at those times. Use the mistakes, which are counted, or gaussian inputs."
-    )

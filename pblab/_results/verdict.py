@@ -12,7 +12,6 @@ from pblab._core.curves import Curves, has_curve, outcome_of, root_mean_square, 
 from pblab._core.outcome import RELATIVE_ERRORS
 from pblab._core.times import in_spans
 from pblab._core.validation import Floats
-from pblab._results.concerns import non_normal_text
 from pblab._results.gaps import gap_notes, gap_table, gaps_of
 from pblab._views.text import table
 
@@ -86,10 +85,16 @@ def agreement_of(curves: Curves, theory: Curves) -> Agreement:
         raise ValueError("The theory of these curves is for other times. Set their theory to None.")
     if spec_of(curves).on_data:
         return Agreement(None, {}, math.nan, 0, gap_notes(curves, theory), theory, gaps_of(curves, theory))
-    non_normal = outcome_of(curves).non_normal
+    found = outcome_of(curves).non_normal
     skipped_until = min(last if first == 0 else 0 for first, last in validity_of(theory).rough)
-    if non_normal and not 0 < non_normal["until"] <= skipped_until:
-        return Agreement(None, {}, math.nan, 0, (f"There is no verdict: {non_normal_text(non_normal)}",), theory)
+    # Too few inputs are a matter of finite N, which is the verdict's own business.
+    if found and found["vector"] != "inputs" and found["until"] > skipped_until:
+        note = (
+            f"There is no verdict: from t = {found['t']:g} to {found['until']:g} the {found['vector']} is too "
+            "concentrated, in a few weights or a few values, for its field to be normal, as the theory takes it. "
+            "With gaussian inputs it would be."
+        )
+        return Agreement(None, {}, math.nan, 0, (note,), theory)
     return _verdict(curves, theory)
 
 
@@ -182,6 +187,8 @@ def _worst(curves: Curves, theory: Curves, name: str, usable: Mask) -> Deviation
     # A few runs can lie close together by chance, so their spread is taken as no less than the theory's.
     seen = size(measured - expected - difference) * np.sqrt(runs / np.maximum(runs - 1, 1))
     least = np.hypot(spread, scale * np.maximum(0.2, 2 / runs**0.5) / N**0.5)
+    if name == "E_g" and (counted := outcome_of(curves).counted):
+        least = np.hypot(least, np.sqrt(scale / counted["inputs"]))
     sem = np.maximum(seen, least) / runs**0.5 + 1e-300
     # The solver's error, the order of the corrections for entries ±1, and the square of those entries' skewness.
     allowance = scale * (0.002 + 0.2 / N**0.5 + 6 * spec.bias**2 / (1 - spec.bias**2) / N)

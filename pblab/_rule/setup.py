@@ -69,9 +69,9 @@ class LearningSetup:
         return self.source.N
 
     @property
-    def may_concentrate(self) -> bool:
-        """Whether the rule could gather the measured vector in a few weights, so that its E_g would be wrong."""
-        return self.source.assumes_normal_fields and self.rule.handles_weights
+    def may_count(self) -> bool:
+        """Whether an engine with weights may have to count E_g, because the fields may not be normal."""
+        return self.source.may_count(any_student=self.rule.handles_weights or self.student is not None)
 
     def part(self, rows: slice) -> Self:
         """For some of the runs."""

@@ -108,11 +108,10 @@ class Source(ABC):
         """A teacher's field this near 0 is 0 but for rounding. Its label is +1."""
         return 0.0
 
-    @property
-    def assumes_normal_fields(self) -> bool:
-        """Whether its E_g is a formula that concentrated weights would make wrong."""
+    def may_count(self, any_student: bool) -> bool:
+        """Whether its formula of E_g could fail: for a student that is a sum of inputs, or for any."""
         return False
 
-    def critical_angles(self) -> Floats:
-        """For all runs or for each, the θ below which that formula fails because of the teacher."""
-        return np.zeros(1)
+    def non_normal(self, rows: slice, vectors: NDArray[Any], teachers: NDArray[Any], t: Floats) -> Floats:
+        """For the vectors [runs, times, N] of some runs, the `Cause` for which that formula fails, or 0."""
+        return np.zeros(vectors.shape[:2])

@@ -39,6 +39,7 @@ class Purpose(IntEnum):
     ORDER = 6
     NORMAL_INPUTS = 7
     DRIFT = 8
+    COUNTING = 9
 
 
 RANDOM, SHUFFLED, GIVEN = range(len(ORDERS))
@@ -101,6 +102,11 @@ class Stream(NamedTuple):
             side=math.isqrt(max(size - 1, 0)) + 1,
             order=order,
         )
+
+    def for_counting(self, seed: int, size: int) -> Self:
+        """A set of inputs that no run learns from, with clean labels."""
+        key = key_for(seed, Purpose.COUNTING)
+        return self._replace(inputs_key=key, normal_key=key, flip_below=0, size=size)
 
 
 def flipped(stream: Stream, run: Any, example: Any) -> Any:

@@ -1,15 +1,17 @@
 """Drawn inputs that a teacher labels: the source of a `Problem`."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pblab._core.curves import quantities
 from pblab._core.data import Data
-from pblab._core.normality import critical_angle
+from pblab._core.normality import Cause, causes_in, critical_angle, has_few_inputs
 from pblab._core.problem import Problem, Start, bias_direction, sigma, start_in_frame
 from pblab._core.spec import RunSpec, settings_of
 from pblab._core.support import Support, Unsupported
@@ -120,11 +122,22 @@ class TeacherModel(Source):
         roundings = 16 if self.given_teachers is None else max(16, 4 * math.sqrt(self.N))
         return roundings * torch.finfo(dtype).eps
 
-    @property
-    def assumes_normal_fields(self) -> bool:
-        return not self.entries.gaussian
+    def may_count(self, any_student: bool) -> bool:
+        if self.entries.gaussian:
+            return False
+        if any_student or self.given_teachers is not None:
+            return True
+        return has_few_inputs(self.N, self.entries.bias) or bool(self._critical_angles.any())
 
-    def critical_angles(self) -> Floats:
+    def non_normal(self, rows: slice, vectors: NDArray[Any], teachers: NDArray[Any], t: Floats) -> Floats:
+        if has_few_inputs(self.N, self.entries.bias):
+            return np.full(vectors.shape[:2], float(Cause.INPUTS))
+        angles = self._critical_angles
+        return causes_in(vectors, teachers, angles if angles.size == 1 else angles[rows], self._problem.drift * t)
+
+    @functools.cached_property
+    def _critical_angles(self) -> Floats:
+        """For all runs or for each, the θ below which the formula of E_g fails because of the teacher."""
         if self.given_teachers is not None:
             return np.array([critical_angle(teacher, self.entries.sigma) for teacher in self.given_teachers])
         # Along A it has equal weights. Its part beside A smooths their ripple, as the student's across it does.

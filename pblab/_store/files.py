@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._core.curves import ONLINE, QUANTITIES, Curves, as_fields, at_columns
-from pblab._core.normality import critical_angle, teacher_too_coarse
+from pblab._core.normality import critical_angle, has_few_inputs, is_too_near
 from pblab._core.outcome import NonNormal
 from pblab._core.problem import sigma
 from pblab._core.spec import RunSpec
@@ -95,8 +95,9 @@ def _from_arrays(arrays: Arrays) -> Curves:
     stored = json.loads(arrays["meta"].item())
     spec = RunSpec.from_meta(stored)
     meta = spec.to_meta() | stored
-    if spec.method is None and "non_normal" not in stored:
-        meta["non_normal"] = _non_normal_teacher(spec, arrays)
+    if spec.method is None and "counted" not in stored:
+        meta["counted"] = None
+        meta["non_normal"] = _overlooked(spec, arrays, looked="non_normal" in stored) or stored.get("non_normal")
     if meta.get("non_normal") and arrays["format"] < 3:
         meta["non_normal"].setdefault("until", float(arrays["t"][-1]))
     names = [*QUANTITIES, "E_t", "mistakes", *(f"memory/{key}" for key in spec.memory)]
@@ -114,13 +115,21 @@ def _from_arrays(arrays: Arrays) -> Curves:
     )
 
 
-def _non_normal_teacher(spec: RunSpec, arrays: Arrays) -> NonNormal | None:
-    """For a record of version 0.2, which did not look."""
-    if spec.teacher is None or spec.inputs != "binary" or "teacher" not in arrays:
+def _overlooked(spec: RunSpec, arrays: Arrays, looked: bool) -> NonNormal | None:
+    """Fields that were not normal. Version 0.3 `looked` at the teacher and the student alone, and 0.2 at nothing."""
+    if spec.inputs != "binary" or "teacher" not in arrays:
         return None
-    teachers, rows = np.unique(np.nan_to_num(arrays["teacher"], nan=1).astype(np.float64), axis=0, return_inverse=True)
-    angles = np.array([critical_angle(teacher, sigma(spec.problem())) for teacher in teachers])
-    return teacher_too_coarse(spec, angles[rows], arrays["t"], arrays["theta"])
+    vector = "inputs"
+    times = arrays["t"]
+    if not has_few_inputs(spec.N, spec.bias):
+        if looked or spec.teacher is None:
+            return None
+        finite = np.nan_to_num(arrays["teacher"], nan=1).astype(np.float64)
+        teachers, rows = np.unique(finite, axis=0, return_inverse=True)
+        angles = np.array([critical_angle(teacher, sigma(spec.problem())) for teacher in teachers])
+        vector = "teacher"
+        times = times[is_too_near(arrays["theta"], angles[rows], spec.drift * times).any(0)]
+    return NonNormal(vector=vector, t=float(times[0]), until=float(times[-1])) if times.size else None
 
 
 def require_format(found: int, path: Path) -> None:

@@ -204,9 +204,10 @@ def _title(curves: Curves, theory: Curves | None) -> str:
     ]
     if failures := outcome.failures:
         lines.append(f"{len(failures)} of {len(curves.Q)} runs failed, the first at t = {failures[0]['t']:g}")
-    if found := outcome.non_normal:
-        span = f"From t = {found['t']:g} to {found['until']:g}"
-        lines.append(f"{span} the {found['vector']} is too concentrated for the formula of E_g")
+    if outcome.has_wrong_formula:
+        lines.append("An earlier release stored E_g from a formula that fails here")
+    elif outcome.counted:
+        lines.append(f"Where the fields are not normal, E_g is counted on {outcome.counted['inputs']:,} inputs")
     if theory and (reason := validity_of(theory).no_theory):
         lines.append(reason.partition(": ")[0])
     return "\n".join(lines)

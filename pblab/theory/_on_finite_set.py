@@ -176,7 +176,7 @@ def _put_start(setup: LearningSetup, means: dict[str, Floats], spreads: dict[str
     problem = setup.source.problem
     start = setup.start
     lambda1 = start.S / math.sqrt(start.Q or math.inf)
-    E_g = error_at_angle(problem.bias, lambda1, problem.lambda2 or 0.0, start_angle(start))
+    E_g = error_at_angle(problem.bias, lambda1 if start.Q else math.inf, problem.lambda2 or 0.0, start_angle(start))
     E_t = problem.noise + (1 - 2 * problem.noise) * E_g
     for name, value in {"S": start.S, "lambda1": lambda1, "E_g": float(E_g), "E_t": float(E_t)}.items():
         means[name][:, first] = value

@@ -25,7 +25,7 @@ def assert_same_as_torch(batch, first=0, count=12):
     stops, tolerance = first + np.array([0, 5, count]), 1e-12 if batch.real is np.float64 else 1e-5
     engines = [gpu.FusedOnGPU(batch), TorchEngine(batch)]
     before = engines[0].state()["student"].copy()
-    found, expected = (engine.advance(first, stops) for engine in engines)
+    found, expected = (engine.advance(first, stops, recorded=0) for engine in engines)
     assert found.keys() == expected.keys()
     for name, rows in expected.items():
         np.testing.assert_allclose(found[name], rows, atol=tolerance, rtol=tolerance)

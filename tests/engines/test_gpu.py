@@ -150,7 +150,6 @@ def test_a_checkpoint_moves_between_devices():
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore:.*too concentrated")
 @pytest.mark.parametrize("rule", ["network", "bayes+centred+averaged", "probit+standardised"])
 @pytest.mark.parametrize(
     "problem",

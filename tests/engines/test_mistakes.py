@@ -35,7 +35,7 @@ def counted(kind, student, inputs, labels):
     return np.cumsum([0, *wrong])
 
 
-@pytest.mark.filterwarnings("ignore:.*too concentrated", "ignore:Falling back.*GPU")
+@pytest.mark.filterwarnings("ignore:Falling back.*GPU")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("engine", ["auto", "torch"])
 @pytest.mark.parametrize("source", SOURCES)
@@ -152,6 +152,7 @@ def test_a_memory_or_a_parameter_keeps_its_name():
 
 
 @pytest.mark.usefixtures("no_figure")
+@pytest.mark.filterwarnings("ignore:.*an earlier release stored")
 def test_a_run_that_was_begun_without_counting_never_gets_a_count():
     shutil.copytree(ROOT / "tests/data/format2/decay", "run")
     assert np.isnan(pblab.load("run").theory.mean("E_online")).all()

@@ -9,8 +9,6 @@ import pblab
 from pblab import Problem, compare, simulate, theory
 from pblab.theory import _gains
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*too concentrated")  # as in the first examples of +standardised
-
 BIASED = Problem(N=500, bias=0.5, lambda2=0.3)
 
 

@@ -45,7 +45,7 @@ def digest(text: str) -> str:
 def _makers() -> str:
     """All that shapes a kernel besides its own source."""
     package = Path(__file__).parents[2]
-    others = ("_sources/*.py", "_core/normality.py", "_compiler/for_numba.py", "_engines/one_vs_rest.py")
+    others = ("_sources/*.py", "_engines/counting.py", "_compiler/for_numba.py", "_engines/one_vs_rest.py")
     files = [*Path(__file__).parent.glob("*.py"), *(path for pattern in others for path in package.glob(pattern))]
     engines = "".join(path.read_text(encoding="utf-8") for path in sorted(files))
     variables = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
@@ -105,3 +105,11 @@ def _checksum(folder: Path) -> bytes:
         if path.is_file():
             total.update(os.fsencode(path.name) + path.read_bytes())
     return total.hexdigest().encode()
+
+
+def compiled(loop: Callable[..., None], arguments: tuple[Any, ...]) -> Any:
+    signature = tuple(map(numba.typeof, arguments))
+    return cached(
+        f"{loop.__module__}.{loop.__name__}{signature}",
+        lambda folder: numba.njit([signature], nogil=True, cache=bool(folder), error_model="numpy")(loop),
+    )

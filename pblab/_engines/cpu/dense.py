@@ -12,6 +12,7 @@ from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch, Weights, aligned
+from pblab._engines.counting import training_errors
 from pblab._engines.cpu.dense_inputs import (
     AHEAD,
     Rows,
@@ -19,7 +20,6 @@ from pblab._engines.cpu.dense_inputs import (
     draw_normals,
     draw_rows,
     rows_for,
-    training_errors,
     unpack,
 )
 from pblab._engines.cpu.dense_step import call_on_vectors, field_and_Q, learn_row, measured_field, transform, used_width
@@ -36,11 +36,10 @@ from pblab._engines.cpu.loops import (
     keep_snapshot,
     offer_geometry,
     record,
-    record_concentration,
 )
 from pblab._engines.cpu.native import Native, addresses
 from pblab._engines.cpu.native_rule import pointer_of
-from pblab._engines.cpu.overlaps import concentration, order_parameters
+from pblab._engines.cpu.overlaps import order_parameters
 from pblab._engines.cpu.packed import choose, input_on
 from pblab._engines.cpu.sketch import Labeller, fill_page, first_sketch, room_for
 from pblab._engines.cpu.vectors import (
@@ -154,8 +153,6 @@ def _record(settings: Settings, learner: Learner, teacher: Weights, mean_input: 
     measured = array_at(address, mean_input, rows.width)
     Q, R, S, across = _parameters(settings, measured, teacher, mean_input)
     record(learner, stop, Q, R, S, across)
-    if learner.may_concentrate:
-        record_concentration(learner, stop, concentration(measured, teacher, Q, R))
     keep_snapshot(settings, learner, stop, measured)
 
 
@@ -362,7 +359,7 @@ class Dense(Native):
         source = self.batch.setup.source
         if source.matrix:
             return source.errors(vectors[..., : source.N])
-        return training_errors(self, self._labellers, vectors)
+        return {"E_t": training_errors(self.batch, self._labellers, vectors)}
 
     def _memory_per_weight(self, vectors: Sequence[Memory], width: int) -> Weights:
         rows = aligned((len(self.learners), len(vectors), width), self.batch.real)

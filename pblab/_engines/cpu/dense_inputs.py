@@ -1,6 +1,6 @@
-"""Inputs as rows of reals, for the dense loop and the training error."""
+"""Inputs as rows of reals, for the dense loop and for counting errors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from pblab._core.validation import Floats, Integers
 from pblab._engines.batch import Weights
 from pblab._engines.cpu.loops import Settings, apart, array_at, inlined
-from pblab._engines.cpu.native import Native, compiled
 from pblab._engines.cpu.overlaps import dot
 from pblab._engines.cpu.packed import Bits, Page, draw, input_on, page_for
 from pblab._engines.cpu.vectors import MAX_LANES, add_where, filled, lane_numbers, lanes, prefer_wide_vectors, store
@@ -105,33 +104,3 @@ def draw_rows(settings: Settings, stream: Stream, run: int, count: int, teacher:
         if stream.flip_below:
             positive ^= flipped(stream, run, example)
         rows.labels[k] = 1.0 if positive else -1.0
-
-
-def _count_mistakes(
-    settings: Settings, stream: Stream, runs: Integers, teachers: Weights, vectors: Weights, mistakes: Floats
-) -> None:
-    rows = rows_for(settings.N, teachers[0], 4)
-    for place in range(runs.size):
-        for first in range(0, stream.size, rows.labels.size):
-            count = min(rows.labels.size, stream.size - first)
-            for k in range(count):
-                rows.page.chosen[k] = first + k
-            draw_rows(settings, stream, runs[place], count, teachers[place], rows)
-            for which in range(vectors.shape[1]):
-                vector = vectors[place, which]
-                for k in range(count):
-                    field = dot(vector, array_at(address_of(rows, k), teachers, rows.width))
-                    mistakes[place, which] += (field >= 0) != (rows.labels[k] > 0)
-
-
-def training_errors(engine: Native, teachers: Weights, vectors: NDArray[Any]) -> dict[str, Floats]:
-    """`Native.errors` on a finite set, whose examples are drawn again."""
-    flat = np.ascontiguousarray(vectors).reshape(len(vectors), -1, vectors.shape[-1])
-    mistakes = np.zeros(flat.shape[:2])
-    arrays = (engine.batch.indices, teachers, flat, mistakes)
-    loop = compiled(_count_mistakes, (engine.settings, engine.stream, *arrays))
-    engine.each(
-        lambda share: loop(engine.settings, engine.stream, *(array[share] for array in arrays)),
-        engine.stream.size * flat.shape[1],
-    )
-    return {"E_t": mistakes.reshape(vectors.shape[:-1]) / engine.stream.size}

@@ -16,7 +16,7 @@ from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch, Weights
-from pblab._engines.cpu.dense_inputs import training_errors
+from pblab._engines.counting import training_errors
 from pblab._engines.cpu.loops import (
     SCALE,
     Learner,
@@ -235,4 +235,4 @@ class Fused(Native):
         }
 
     def errors(self, vectors: NDArray[Any]) -> dict[str, Floats]:
-        return training_errors(self, self._teachers, vectors)
+        return {"E_t": training_errors(self.batch, self._teachers, vectors)}

@@ -15,7 +15,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from numba.np.arrayobj import populate_array
 
 from pblab._compiler.for_numba import SLOTS, WITH_VECTORS
-from pblab._engines.batch import limits_of_Q
+from pblab._engines.batch import Batch, limits_of_Q
 from pblab._sources import drift, normals, stream
 from pblab._sources.drift import NO_DRIFT, Drift
 
@@ -40,7 +40,7 @@ METHODS = ("forward", "on_interval", "update_memory", *WITH_VECTORS)  # 0 for on
 _ARRAYS = ("student", "sketch", "values", "vectors", "etas", "records", "snapshots")
 # A transform's vectors and its result, and for one that another learner computes, where its numbers are and how many.
 _TRANSFORM = ("shared", "transformed", "leaders_values", "shared_numbers")
-_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta", "may_concentrate")
+_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta")
 # A loop's own, which last for one call.
 _NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving", "R", "d", "p", "J", "u", "F")
 LEARNER = np.dtype(
@@ -56,9 +56,8 @@ _NUMBERS = len(SLOTS)  # where the memory begins
 LAMBDA2, SHRINK, SCALE, MISTAKES = map(SLOTS.index, ("lambda2", "shrink", "scale", "mistakes"))
 
 # What a learner writes at each stop. Its memory of one number follows.
-RECORDS = ("Q", "R", "S", "across", "mistakes", "concentration")
-_Q, _R, _S, _ACROSS = map(RECORDS.index, ("Q", "R", "S", "across"))
-_RECORDED_MISTAKES, _CONCENTRATION = map(RECORDS.index, ("mistakes", "concentration"))
+RECORDS = ("Q", "R", "S", "across", "mistakes")
+_Q, _R, _S, _ACROSS, _RECORDED_MISTAKES = map(RECORDS.index, ("Q", "R", "S", "across", "mistakes"))
 _RECORDED_NUMBERS = len(RECORDS)
 
 
@@ -80,6 +79,15 @@ def settings_for_rows(N: int, dtype: torch.dtype) -> Settings:
     """For inputs that are given, and have no teacher."""
     smallest, largest = limits_of_Q(dtype)
     return Settings(N, False, 0.0, 0.0, False, NO_DRIFT, smallest_Q=smallest, largest_Q=largest, tie=0.0)
+
+
+def settings_of(batch: Batch) -> Settings:
+    source = batch.setup.source
+    settings = settings_for_rows(source.N, batch.setup.rule.dtype)
+    if source.entries is None:
+        return settings
+    drift = source.drift or NO_DRIFT
+    return settings._replace(has_teacher=source.has_teacher, drift=drift, tie=batch.tie, **source.entries._asdict())
 
 
 @intrinsic
@@ -206,13 +214,8 @@ def record(learner: Learner, stop: int, Q: float, R: float, S: float, across: fl
 
 
 @inlined
-def record_concentration(learner: Learner, stop: int, value: float) -> None:
-    _records_at(learner, stop)[_CONCENTRATION] = value
-
-
-@inlined
 def keep_snapshot(settings: Settings, learner: Learner, stop: int, vector: Any) -> None:
-    """For counting its errors later, where examples come again."""
+    """For counting its errors later."""
     if learner.snapshots:
         snapshot = array_at(learner.snapshots + stop * vector.size * vector.itemsize, vector, vector.size)
         for i in range(settings.N):

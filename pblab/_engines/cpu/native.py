@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,12 +11,12 @@ from pblab._compiler.for_numba import SLOTS
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records, program_of
 from pblab._engines.batch import Batch
-from pblab._engines.cpu.cache import cached
-from pblab._engines.cpu.loops import LEARNER, MISTAKES, RECORDS, Settings, settings_for_rows
+from pblab._engines.counting import counted_records
+from pblab._engines.cpu.cache import compiled
+from pblab._engines.cpu.loops import LEARNER, MISTAKES, RECORDS, settings_of
 from pblab._engines.cpu.native_rule import first_values, native_rule
 from pblab._rule.rule import GEOMETRY_INPUTS
 from pblab._rule.validated import ValidatedRule
-from pblab._sources.drift import NO_DRIFT
 
 _SHARE_WORK = 10**9  # weights × examples, a fraction of a second. After Ctrl-C, a share that has begun runs to its end
 _GAP = 16  # numbers between two runs' values, so that threads do not write to one cache line
@@ -35,14 +34,6 @@ def _shares(runs: int, threads: int, largest: int, together: int) -> Iterator[sl
 
 def addresses(rows: NDArray[Any]) -> Integers:
     return np.asarray(rows.ctypes.data + rows.strides[0] * np.arange(len(rows)))
-
-
-def compiled(loop: Callable[..., None], arguments: tuple[Any, ...]) -> Any:
-    signature = tuple(map(numba.typeof, arguments))
-    return cached(
-        f"{loop.__module__}.{loop.__name__}{signature}",
-        lambda folder: numba.njit([signature], nogil=True, cache=bool(folder), error_model="numpy")(loop),
-    )
 
 
 def first_learners(rule: ValidatedRule, values: Floats) -> NDArray[Any]:
@@ -72,7 +63,7 @@ class Native(Engine):
         self.sharing_key = (type(self), batch.examples_key)
         self.stream = batch.stream
         self.methods = native_rule(setup.rule)
-        self.settings = _settings_of(batch)
+        self.settings = settings_of(batch)
         self._indices = batch.indices
         self._work = self.work_per_example(setup.N)
         fewest = min(FEWEST_EXAMPLES, 1 + _SHARE_WORK // self._work)
@@ -117,7 +108,8 @@ class Native(Engine):
         table = cls.table_of(engines)
         table["etas"] = [eta.ctypes.data for eta in etas]
         table["records"] = np.transpose([addresses(rows) for rows in written])
-        if error_names:
+        counts = [engine.has_weights and engine.batch.setup.may_count for engine in engines]
+        if error_names or any(counts):
             snapshots = np.zeros((runs, len(engines), stops.size, lead.students.shape[1]), lead.batch.real)
             table["snapshots"] = addresses(snapshots.reshape(table.size, -1)).reshape(table.shape)
 
@@ -134,6 +126,8 @@ class Native(Engine):
                 records[name] = np.full((runs, stops.size), np.nan)
                 if errors:
                     records[name][:, :recorded] = errors[name][:, k]
+            if counts[k] and recorded != 0:
+                records |= counted_records(engine.batch, engine.arrays["teacher"], snapshots[:, k, :recorded], stops)
             results.append(records)
         return results
 
@@ -158,7 +152,6 @@ class Native(Engine):
     def _first_learners(self) -> NDArray[Any]:
         setup = self.batch.setup
         learners = first_learners(setup.rule, self.values)
-        learners["may_concentrate"] = setup.may_concentrate
         learners["eta_stride"] = 1 if setup.eta.function else 0
         learners["decay"] = setup.weight_decay / setup.N
         return learners
@@ -169,8 +162,6 @@ class Native(Engine):
     def _named(self, written: Floats) -> Records:
         """Those columns of [runs, stops, columns] that the loop has filled."""
         records = dict(zip(self._columns(), written.transpose(2, 0, 1), strict=True))
-        if not self.batch.setup.may_concentrate:
-            del records["concentration"]
         if not self.settings.has_teacher:
             del records["R"], records["across"]
         return records
@@ -182,12 +173,3 @@ class Native(Engine):
     def _arguments(self, first: int, stops: Integers, table: NDArray[Any], share: slice) -> tuple[Any, ...]:
         rows = (self._indices, table, *self._rows)
         return (self.settings, self.stream, first, stops, *(array[share] for array in rows), *self._shared)
-
-
-def _settings_of(batch: Batch) -> Settings:
-    source = batch.setup.source
-    settings = settings_for_rows(source.N, batch.setup.rule.dtype)
-    if source.entries is None:
-        return settings
-    drift = source.drift or NO_DRIFT
-    return settings._replace(has_teacher=source.has_teacher, drift=drift, tie=batch.tie, **source.entries._asdict())

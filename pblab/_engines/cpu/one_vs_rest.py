@@ -11,6 +11,7 @@ from pblab._compiler.for_numba import SLOTS
 from pblab._core.validation import Floats, Integers
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import aligned
+from pblab._engines.cpu.cache import compiled
 from pblab._engines.cpu.dense_step import (
     call_on_vectors,
     field_and_Q,
@@ -21,7 +22,7 @@ from pblab._engines.cpu.dense_step import (
     used_width,
 )
 from pblab._engines.cpu.loops import Learner, Settings, array_at, inlined, settings_for_rows
-from pblab._engines.cpu.native import addresses, compiled, first_learners
+from pblab._engines.cpu.native import addresses, first_learners
 from pblab._engines.cpu.native_rule import first_values
 from pblab._engines.cpu.overlaps import dot
 from pblab._engines.cpu.vectors import MAX_LANES, accumulate, prefer_wide_vectors, prefetch

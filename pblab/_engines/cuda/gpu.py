@@ -32,6 +32,7 @@ class FusedOnGPU(OnDevice):
         only_for=["cuda"],
         limit="on a GPU it runs a compiled formula on fresh inputs ±1",
     )
+    keeps_snapshots = False
     shortest_slice = FEWEST_EXAMPLES
 
     def __init__(self, batch: Batch) -> None:
@@ -112,7 +113,8 @@ class FusedOnGPU(OnDevice):
         arguments = self.arguments(first, stops)
         with gpu_rule.current(self.device):
             gpu_kernel.advance[(len(self.runs),)](*arguments.values(), **self.options, **self.launch)
-        return {name: values.cpu().numpy() for name, values in arguments["records"]._asdict().items()}
+        records = {name: values.cpu().numpy() for name, values in arguments["records"]._asdict().items()}
+        return records | self.counted([self.student] if recorded == len(stops) == 1 else [], stops)
 
     def _integer(self, value: int) -> torch.Tensor:
         return self.to_device(np.array([value], np.uint64).view(np.int64))
@@ -138,7 +140,7 @@ def _require_same_run(batch: Batch) -> None:
     trial = dataclasses.replace(batch, setup=setup, blank=False).part(slice(2))
     results = []
     for engine in (FusedOnGPU(trial), TorchEngine(trial)):
-        records = engine.advance(0, np.array([_TRIAL_EXAMPLES]))
+        records = engine.advance(0, np.array([_TRIAL_EXAMPLES]), recorded=0)
         results.append((np.array([records[name] for name in sorted(records)]), engine.state()["student"]))
     tolerance = torch.finfo(setup.rule.dtype).eps ** 0.6
     for found, expected in zip(*results, strict=True):
