@@ -15,6 +15,7 @@ from pblab._driver.driver import Cell
 from pblab._driver.job import Job
 from pblab._rule.loading import variants
 from pblab._rule.rule import Rule, name_of
+from pblab._sources.devices import free_on_gpu
 from pblab._views.text import folder_name
 
 MAX_CELLS = 100_000
@@ -85,12 +86,17 @@ def by_folder(cells: Iterable[Planned], by_rule: bool) -> dict[str, Planned]:
 
 def grouped(cells: list[Cell], workers: int, on_workers: bool) -> tuple[list[list[Cell]], int]:
     """Cells with the same examples go together, unless that would leave cores idle. Also the number of threads."""
+    device = cells[0].job.batch.device
     by_examples: dict[Hashable, list[Cell]] = {}
     for cell in cells:
-        key = cell.job.batch.examples_key if cell.job.engine.kind.is_compiled else id(cell)
+        shares_examples = cell.job.engine.kind.is_compiled and device.type == "cpu"
+        key = cell.job.batch.examples_key if shares_examples else id(cell)
         by_examples.setdefault(key, []).append(cell)
     largest = max(cell.job.memory() for cell in cells)
-    most_at_once = int(max(1, min(free_memory() // (2 * largest), _MOST_OPEN)))
+    free = free_memory()
+    if device.type == "cuda" and not on_workers:
+        free = min(free, free_on_gpu(device))
+    most_at_once = int(max(1, min(free // (2 * largest), _MOST_OPEN)))
     for_all_cores = math.ceil(workers / (len(by_examples) * len(cells[0].job.batch.runs)))
     groups = []
     for alike in by_examples.values():

@@ -18,7 +18,7 @@ from pblab._engines.batch import Batch, limits_of_Q
 from pblab._engines.choice import AUTO, EngineChoice
 from pblab._rule.setup import LearningSetup
 from pblab._rule.validated import ValidatedRule
-from pblab._sources.devices import device_from, require_usable
+from pblab._sources.devices import device_from, free_on_gpu, require_usable, with_index
 from pblab._sources.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED
 
 _BYTES_A_RECORD = 160.0  # of the curves, with their copies
@@ -61,7 +61,7 @@ class Job:
         job._require_memory(elsewhere)
         job._require_start()
         job._require_schedule()
-        return job
+        return job if elsewhere else replace(job, batch=replace(batch, device=with_index(batch.device)))
 
     @property
     def setup(self) -> LearningSetup:
@@ -95,7 +95,7 @@ class Job:
         size = f"{len(self.batch.runs):,} runs at N = {self.setup.N:,} with {self.counts.size:,} times"
         require_memory(self.memory(), size, "Use fewer runs or times, a lower N, or the reduced engine.")
         if self.batch.device.type == "cuda" and not elsewhere:
-            free, _ = torch.cuda.mem_get_info(self.batch.device)
+            free = free_on_gpu(self.batch.device)
             require_memory(self.memory(), f"On the GPU, {size}", "Use fewer runs or a lower N.", free)
 
     def _require_start(self) -> None:

@@ -37,6 +37,17 @@ def device_from(name: Any) -> torch.device:
         raise ValueError(f"device is {name!r}, but must be cpu, cuda or cuda:INDEX.") from None
 
 
+def with_index(device: torch.device) -> torch.device:
+    """Each thread has its own current GPU, so the caller's must be named."""
+    return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
+
+
+def free_on_gpu(device: torch.device) -> float:
+    """Bytes. The driver counts torch's idle cache as used."""
+    free, _ = torch.cuda.mem_get_info(device)
+    return float(free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device))
+
+
 def require_usable(device: torch.device, dtype: torch.dtype) -> None:
     if device.type == "cpu":
         return

@@ -51,6 +51,11 @@ class LiveRule:
     """
 
     def __init__(self, given: ValidatedRule, settled: ValidatedRule, rule: Rule, eta: EtaLike) -> None:
+        if elsewhere := [tensor for tensor in (*rule.parameters(), *rule.buffers()) if not tensor.is_cpu]:
+            raise ValueError(
+                f"{given.name} has weights on {elsewhere[0].device}, but the gradient is taken on the CPU. "
+                "Move it there with rule.cpu()."
+            )
         whole = given.on_original(rule)
         self.called = whole.holding({memory.symbol: value for memory, value in settled.held})
         self._eta: Any = eta

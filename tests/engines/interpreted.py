@@ -91,3 +91,23 @@ def test_a_checkpoint_moves_between_the_two_targets():
     with warnings.catch_warnings(action="error"):
         resumed = pblab.simulate("perceptron", PROBLEM, [0.1, 0.3], device=GPU, **options)
     assert_identical(resumed, expected, ["student", "teacher"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "problem", "options"),
+    [
+        ("perceptron", pblab.Problem(N=50, bias=63 / 64), {}),
+        ("adatron", pblab.Problem(N=50, bias=63 / 64), {}),
+        ("perceptron", pblab.Problem(N=20), {"student": np.full(20, 20**-0.5)}),
+    ],
+)
+def test_the_trial_meets_no_tie(rule, problem, options, monkeypatch):
+    for seed in range(4):
+        monkeypatch.setattr(gpu, "_proven", set())
+        curves = pblab.simulate(rule, problem, [0], runs=2, seed=seed, engine="fused", device=GPU, **options)
+        assert curves.meta["engine"] == "fused"
+
+
+def test_the_kernels_student_is_counted_at_each_time():
+    arguments = ("logistic", pblab.Problem(N=9), [0, 0.5, 1])
+    assert_identical(pblab.simulate(*arguments, engine="fused", device=GPU), pblab.simulate(*arguments), ["E_g"])

@@ -15,12 +15,14 @@ from pblab._engines.batch import Batch, limits_of_Q
 from pblab._engines.torch_engine import OnDevice, TorchEngine
 from pblab._rule import probes
 from pblab._rule.rule import GEOMETRY_INPUTS
+from pblab._rule.schedule import Schedule
 
 # With these no register spills on sm_90, which a test reads from the assembler's report. Sixteen warps would leave a
 # thread only 128 registers.
 _TILE_WEIGHTS = 1024
 _WEIGHTS_PER_WARP = 128
 _TRIAL_EXAMPLES = 8
+_TRIAL_RATE = 0.618
 _proven: set[Any] = set()
 
 
@@ -135,8 +137,9 @@ def _require_same_rule(batch: Batch) -> None:
 
 
 def _require_same_run(batch: Batch) -> None:
-    # From Q = 0 rounding decides ties, and two sound engines part ways.
-    setup = batch.setup if batch.setup.start.Q else dataclasses.replace(batch.setup, start=Start())
+    # Two sound engines part ways at a tie, u = 0. A student and a rate of no special form meet none.
+    student = np.random.default_rng(0).normal(size=(1, batch.setup.N)) / batch.setup.N**0.5
+    setup = dataclasses.replace(batch.setup, start=Start(), student=student, eta=Schedule(_TRIAL_RATE))
     trial = dataclasses.replace(batch, setup=setup, blank=False).part(slice(2))
     results = []
     for engine in (FusedOnGPU(trial), TorchEngine(trial)):
