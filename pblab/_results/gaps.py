@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from pblab._core.curves import Curves, has_curve, is_outdated, spec_of, validity_of
-from pblab._core.data import FEW_MISTAKES
+from pblab._core.curves import Curves, is_outdated, spec_of, validity_of
 from pblab._core.times import last_and_earlier
 from pblab._core.validation import Floats
 from pblab._views.text import NO_VALUE, table
@@ -16,21 +15,16 @@ def gaps_of(curves: Curves, theory: Curves, suffix: str = "") -> dict[str, Float
         return {name + suffix: 100 * (theory.mean(name) / curves.mean(name) - 1) for name in ("E_t", "E_g")}
 
 
-def gap_notes(curves: Curves, theory: Curves) -> tuple[str, ...]:
+def gap_notes(theory: Curves) -> tuple[str, ...]:
     notes = list(validity_of(theory).messages)
     if is_outdated(theory):
-        notes.append(
-            "This theory was stored by a release that took the classes as normal. Repeat the run's call for today's."
-        )
-    few = curves.mean("E_t") * (spec_of(curves).training_set or 0) < FEW_MISTAKES
-    if few.any() and has_curve(theory):
-        t = curves.t[few][0]
-        notes.append(f"By t = {t:.3g} the runs have under {FEW_MISTAKES} training rows wrong, too few for the theory.")
+        notes.append("An earlier release stored this theory, and it may be far off. Repeat the run's call for today's.")
     return tuple(notes)
 
 
 def gap_table(theory: Curves, gaps: dict[str, Floats]) -> str:
     """At the last time, and at up to six half decades before it."""
+    gaps = {name: gap for name, gap in gaps.items() if name.startswith("E_t") or np.isfinite(gap).any()}
     rows = [["t", *(name.replace("_twin", " on the twin") for name in gaps)]]
     for k in last_and_earlier(theory.t, per_decade=2, count=6):
         rows.append([f"{theory.t[k]:.3g}", *(_percent(gap[k]) for gap in gaps.values())])

@@ -19,6 +19,8 @@ _COMPARED = ("E_g", "J", "theta", "lambda1")
 _FALSE_ALARMS = 1e-3  # the chance of rejecting a right simulation, over all comparisons
 _FIRST_EXAMPLES = 30  # before these the fields of a short student are far from normal
 _FEW_RUNS = 8
+_GROSS = 0.5  # of the scale. Runs that are off by more do not agree, however they scatter,
+_OWN_SPREADS = 4  # unless the theory itself spreads them so far, in standard errors
 _PAST_SIZE = 0.1  # the share of a memory's largest size so far that its scale keeps
 _OWN_ERRORS = 3  # standard errors of a theory that is sampled,
 _STEPS_ERROR = 0.005  # and what its steps add
@@ -41,12 +43,31 @@ class Deviation(NamedTuple):
     standard_errors: float  # by which the difference exceeds the allowance, with its sign
 
 
+class _Comparison(NamedTuple):
+    """One quantity at each time that is compared."""
+
+    t: Floats
+    simulation: Floats
+    theory: Floats
+    sem: Floats
+    allowance: Floats
+    scale: Floats
+    theorys_sem: Floats
+
+    def worst(self) -> Deviation:
+        difference = self.simulation - self.theory
+        beyond = np.sign(difference) * np.maximum(np.abs(difference) - self.allowance, 0) / self.sem
+        k = np.argmax(np.abs(beyond) if beyond.any() else np.abs(difference) / (self.allowance + 1e-300))
+        columns = (self.t, self.simulation, self.theory, self.sem, self.allowance, beyond + 0.0)
+        return Deviation(*(float(column[k]) for column in columns))
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Agreement:
     """What `compare` found. It prints as a table.
 
     Attributes:
-        agrees: None if there was nothing to compare.
+        agrees: None if there was nothing to compare, or if the runs are too few or too scattered to tell.
         worst: For each quantity, its largest deviation.
         limit: The deviation in standard errors beyond which it disagrees.
         notes: What was skipped, and why.
@@ -84,7 +105,7 @@ def agreement_of(curves: Curves, theory: Curves) -> Agreement:
     if not np.array_equal(theory.t, curves.t):
         raise ValueError("The theory of these curves is for other times. Set their theory to None.")
     if spec_of(curves).on_data:
-        return Agreement(None, {}, math.nan, 0, gap_notes(curves, theory), theory, gaps_of(curves, theory))
+        return Agreement(None, {}, math.nan, 0, gap_notes(theory), theory, gaps_of(curves, theory))
     found = outcome_of(curves).non_normal
     skipped_until = min(last if first == 0 else 0 for first, last in validity_of(theory).rough)
     # Too few inputs are a matter of finite N, which is the verdict's own business.
@@ -117,17 +138,41 @@ def _verdict(curves: Curves, theory: Curves) -> Agreement:
 
     memories = [name for name in series(curves) if name.startswith("memory/") and name in series(theory)]
     training = ["E_t"] if "E_t" in validity_of(theory).errors else []
-    worst = {name: _worst(curves, theory, name, usable) for name in (*_COMPARED, *training, *memories)}
+    compared = {name: _compared(curves, theory, name, usable) for name in (*_COMPARED, *training, *memories)}
+    worst = {name: comparison.worst() for name, comparison in compared.items()}
     comparisons = int(usable.any(0).sum()) * len(worst)
     limit = float(-special.stdtrit(max(runs - 1, _FEW_RUNS), _FALSE_ALARMS / comparisons / 2))
-    close = all(abs(row.standard_errors) <= limit for row in worst.values())
-    if not close:
+    agrees: bool | None = not unforeseen
+    if not all(abs(row.standard_errors) <= limit for row in worst.values()):
+        agrees = False
         notes.append(
             "If the difference shrinks at a larger N or on the reduced engine, it is an effect of finite size."
         )
+    elif agrees and (doubt := _why_blind(compared, limit)):
+        agrees = None
+        notes.append(f"There is no verdict: {doubt}")
     elif runs < _FEW_RUNS:
         notes.append("With so few runs only a gross error would show. Use 16 or more.")
-    return Agreement(close and not unforeseen, worst, limit, comparisons, tuple(notes), theory)
+    return Agreement(agrees, worst, limit, comparisons, tuple(notes), theory)
+
+
+def _why_blind(compared: dict[str, _Comparison], limit: float) -> str | None:
+    """Why it means nothing that these runs were not rejected."""
+    positive = {name: compared[name] for name in ("E_g", "J", "theta")}
+    if all((each.allowance >= each.scale).all() for each in positive.values()):
+        return "N is so small that the allowance would pass an error of a factor of two."
+    if all((each.allowance + limit * each.sem >= each.scale).all() for each in positive.values()):
+        return "the runs are too few to reject even an error of a factor of two. Use more, or a larger N."
+    for name, each in positive.items():
+        ordinary = each.allowance + _GROSS * each.scale + _OWN_SPREADS * each.theorys_sem
+        excess = np.abs(each.simulation - each.theory) - ordinary
+        if excess.max() > 0:
+            k = int((excess / (each.scale + 1e-300)).argmax())
+            return (
+                f"at t = {each.t[k]:.4g} the runs' {name} is {each.simulation[k]:.3g} and the theory's "
+                f"{each.theory[k]:.3g}, but they are too few or too scattered to reject it. Use more, or a larger N."
+            )
+    return None
 
 
 def _skipped(t: Floats, relaxing: Mask, predicted: Mask, survived: Mask, no_theory: str | None) -> list[str]:
@@ -155,7 +200,7 @@ def _sampling_allowance(name: str, error: float, scale: Floats, N: int) -> Float
     return np.asarray(_OWN_ERRORS * own + _STEPS_ERROR * scale + absolute)
 
 
-def _worst(curves: Curves, theory: Curves, name: str, usable: Mask) -> Deviation:
+def _compared(curves: Curves, theory: Curves, name: str, usable: Mask) -> _Comparison:
     assert theory._spread is not None
     spec = spec_of(curves)
     N = spec.N
@@ -194,7 +239,4 @@ def _worst(curves: Curves, theory: Curves, name: str, usable: Mask) -> Deviation
     allowance = scale * (0.002 + 0.2 / N**0.5 + 6 * spec.bias**2 / (1 - spec.bias**2) / N)
     if errors := validity_of(theory).errors:
         allowance += _sampling_allowance(name, errors[name], scale, N)
-    beyond = np.sign(difference) * np.maximum(np.abs(difference) - allowance, 0) / sem
-    k = np.argmax(np.abs(beyond)) if beyond.any() else np.argmax(np.abs(difference) / (allowance + 1e-300))
-    columns = (curves.t[used], mean(measured), mean(expected), sem, allowance, beyond + 0.0)
-    return Deviation(*(float(column[k]) for column in columns))
+    return _Comparison(curves.t[used], mean(measured), mean(expected), sem, allowance, scale, spread / runs**0.5)

@@ -27,7 +27,7 @@ def test_right_simulations_agree_over_many_seeds(rule, lambda2, S, N):
         runs = (1, 4, 32)[seed % 3]
         curves = simulate(rule, Problem(N=N, bias=0.5, lambda2=lambda2), 10, start=start, runs=runs, seed=seed)
         agreement = compare(dataclasses.replace(curves, theory=theory))
-        assert agreement.agrees is True, agreement
+        assert agreement.agrees is (None if (runs, N) == (1, 200) else True), agreement
         theory = agreement.theory
 
 
@@ -95,6 +95,22 @@ def test_keyword_inputs_and_a_schedule_reach_the_theory():
 def test_no_verdict_without_anything_to_compare():
     agreement = compare(simulate("perceptron", BIASED, 0.01, runs=8))
     assert agreement.agrees is None and "cannot be compared" in str(agreement)
+
+
+def test_runs_that_scatter_too_much_to_reject_a_gross_error_do_not_agree(curves):
+    J = curves.J.copy()
+    J[3, -1] *= 1 + 2.5 * len(J)
+    agreement = compare(dataclasses.replace(curves, J=J))
+    assert agreement.agrees is None and "runs' J is" in str(agreement) and "too scattered" in str(agreement)
+
+
+@pytest.mark.parametrize(
+    ("problem", "runs", "words"),
+    [(Problem(N=100), 1, "too few"), (Problem(N=200, bias=0.99, lambda2=0.1), 32, "so small")],
+)
+def test_no_verdict_where_nothing_could_be_rejected(problem, runs, words):
+    agreement = compare(simulate("hebb", problem, 5, runs=runs))
+    assert agreement.agrees is None and words in str(agreement)
 
 
 def test_runs_that_fail_against_the_theory_disagree(curves):
