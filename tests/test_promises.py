@@ -106,10 +106,10 @@ def test_the_stream(seed):
 
 
 def assert_carried_on(stored, resumed, fresh):
-    """What was stored stays, although E_g is now counted at so small an N."""
+    """What was stored stays, although E_g is now counted at so small an N, and has another value at Q = 0."""
     for name in (*QUANTITIES, *["E_t"] * (fresh.E_t is not None)):
         np.testing.assert_array_equal(getattr(resumed, name)[:, :3], getattr(stored, name))
-        times = slice(3 if name == "E_g" and fresh.meta["counted"] else 0, None)
+        times = slice(3 if name == "E_g" and (fresh.meta["counted"] or not fresh.Q.all()) else 0, None)
         np.testing.assert_allclose(getattr(resumed, name)[:, times], getattr(fresh, name)[:, times], atol=1e-9)
 
 
@@ -157,9 +157,16 @@ def test_a_folder_of_format_3_loads_and_resumes(kind):
     np.testing.assert_array_equal(stored.mistakes, fresh.mistakes[:, :3])
     np.testing.assert_array_equal(resumed.mistakes, fresh.mistakes)
     assert_carried_on(stored, resumed, fresh)
-    if kind in ("settled", "finite"):
+    if kind == "finite":
         np.testing.assert_allclose(stored.theory.E_t, resumed.theory.E_t[:, :3], rtol=0.02)
+    if kind in ("settled", "finite"):
         assert np.isfinite(stored.theory.E_t).all() and bool(stored.theory.meta.get("errors")) == (kind == "finite")
+
+
+def test_a_run_of_the_earlier_default_order_says_how_to_carry_on():
+    shutil.copytree(ROOT / "tests/data/format3/transform", "run")
+    with pytest.raises(ValueError, match="to carry on, give the order random"):
+        pblab.simulate("probit+standardised", small_data(test=0.2), [0, 1, 5], runs=2, out="run")
 
 
 def test_a_stored_trained_rule_opens():

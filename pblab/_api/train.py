@@ -32,11 +32,12 @@ class Trained:
     """What `train` found.
 
     Attributes:
-        rule: A copy of the given rule, with the best weights.
-        E_g: What `theory.solve` gives for it. On data with a test part that is the test error.
+        rule: A copy of the given rule on the CPU, with the best weights.
+        E_g: What `theory.solve` gives for it. On data it is the test error of runs, or NaN without a test part.
         history: The objective on the gradient's grids before each step, and after the last. For several problems it
-            is their geometric mean, and it is NaN where a step left the theory and was taken back.
-        value: The objective by `theory.solve`. For E_g on data it is the error on the training rows.
+            is their geometric mean, and it is NaN where a step left the theory and was taken back. On data it is only
+            the guide that was followed, and no error to report.
+        value: The objective by `theory.solve`, or on data by runs. There E_g stands for the error on the training rows.
         simulated: None on the model. On data it has `value` and `E_g` by simulation, and `value_before` and
             `E_g_before` for the given rule. Each of these has a `mean` and a `sem`.
 
@@ -91,7 +92,7 @@ def train(
     runs = whole("runs", runs, 2, MAX_RUNS)
     seed = whole("seed", seed, 0, MAX_SEED)
     given = as_rule(rule)
-    learner = copied(given)
+    learner = copied(given).cpu()
     schedule = Schedule(eta)
     if not problems:
         raise ValueError("problem is empty. Give a Problem, or several.")
@@ -124,14 +125,13 @@ def train(
 
 
 def _confirmed(rule: Rule, theory: DifferentiableTheory, runs: int, seed: int) -> tuple[float, float, Simulated | None]:
-    """E_g and the objective by the ordinary solver, and any simulation."""
+    """E_g and the objective, by the ordinary solver or on data by runs, and those runs' figures."""
     solved = theory_for(theory.goal, rule)
-    simulated = None
     if theory.goal.setup.source.has_teacher:
         confirm_on_model(rule, theory, solved)
-    else:
-        simulated = confirm_on_data(rule, theory, solved, runs, seed)
-    return float(solved.E_g[0, 0]), value_of(theory.goal, solved), simulated
+        return float(solved.E_g[0, 0]), value_of(theory.goal, solved), None
+    simulated = confirm_on_data(rule, theory, solved, runs, seed)
+    return simulated.E_g.mean, simulated.value.mean, simulated
 
 
 def _require_own_weights(given: Rule, theory: DifferentiableTheory) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import OBJECTIVES, validity_of
+from pblab._core.curves import OBJECTIVES
 from pblab._core.data import Data, without_test_part
-from pblab._core.problem import Problem, Start
+from pblab._core.problem import Problem, Start, require_problem
 from pblab._core.validation import one_of, positive, real, warn, whole
 from pblab._driver.search_space import Bounds, SearchSpace
 from pblab._driver.together import Estimate, simulate_together
@@ -21,6 +21,7 @@ from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.parameters import with_parameters
 from pblab._rule.rule import Rule
 from pblab._sources.stream import MAX_RUNS, MAX_SEED
+from pblab.theory._no_theory import NoTheory
 from pblab.theory._solve import solve_setup
 
 METHODS = ("auto", "theory", "simulation")
@@ -32,8 +33,9 @@ class Tuned:
 
     Attributes:
         value, sem: The objective for them, and its standard error. On data it is from the training part alone.
-        E_g, E_g_sem: Their E_g on the problem as it was given. On data with a test part that is the test error.
-        method: "theory", which has no standard errors, or "simulation", whose figures are from fresh runs.
+        E_g, E_g_sem: Their E_g on the problem as it was given. On data it is the test error, or NaN without any.
+        method: What has chosen, "theory" or "simulation". The figures are from fresh runs, but for the theory on the
+            model, which has no standard errors.
         evaluations: The number of settings tried.
     """
 
@@ -79,10 +81,10 @@ def tune(
             nn.Parameter of one number counts as one. Without bounds a simulation tries 1/30 to 30 times the value.
         weight_decay: A number, or positive bounds within which to tune it.
         method: "theory" is a local search from η = 1 and the rule's own values. "simulation" is a global one, for any
-            rule. "auto" takes the theory if there is one, unless the problem has a finite training set.
+            rule. "auto" takes the theory if there is one, but not on data or on a finite training set.
         objective: "E_g", or "E_online" for the share of mistakes up to t.
-        validation: For E_g on data, the share of the training rows that is held out to measure it. With 0 it is
-            measured on the rows that were learned.
+        validation: For E_g on data, the share of the training rows that is held out to measure it. With 0 the
+            objective is E_t, on the rows that were learned.
         runs: Of each simulation. As many fresh ones check the choice.
         seed: Decides those runs, the candidates and the rows that are held out.
 
@@ -103,34 +105,34 @@ def tune(
         known = without_test_part(problem, validation if objective == "E_g" else 0, seed)
     search = Search(given, space, known, start, t, objective, progress)
 
-    is_sampled = isinstance(problem, Problem) and problem.training_set  # its theory is no quicker than simulating
-    if is_sampled and method != "theory":
+    # On data the theory is only a guide, and on a finite set it is no quicker than simulating.
+    if method != "theory" and (isinstance(problem, Data) or require_problem(problem).training_set):
         method = "simulation"
     if method != "simulation":
         try:
             search.on_theory()
-            return _by_theory(search, problem)
-        except ValueError:  # no theory, or data too large for it. A fault in the arguments comes up again
+            method = "theory"
+        except NoTheory:
             if method == "theory":
                 raise
+            method = "simulation"
+    if method == "theory" and not isinstance(problem, Data):
+        return _tuned(search, method, Estimate(search.best.value, math.nan), Estimate(_theorys_E_g(search), math.nan))
+
     simulate = functools.partial(simulate_together, t=t, seed=seed, engine=engine, device=device)
-    search.on_simulations(functools.partial(simulate, runs=range(runs)), seed)
+    if method == "simulation":
+        search.on_simulations(functools.partial(simulate, runs=range(runs)), seed)
     problems = [known] if known is problem else [known, problem]
     fresh = simulate([search.setup(search.best.settings, each) for each in problems], runs=range(runs, 2 * runs))
     for concern in dict.fromkeys(text for curves in fresh for text in concerns(curves)):
         warn(concern)
-    return _tuned(search, "simulation", Estimate.at_end(fresh[0], objective), Estimate.at_end(fresh[-1], "E_g"))
+    return _tuned(search, method, search.estimate(fresh[0]), Estimate.at_end(fresh[-1], "E_g"))
 
 
-def _by_theory(search: Search, problem: Problem | Data) -> Tuned:
-    best = search.best
-    E_g = best.value
-    if problem is not search.problem or search.objective != "E_g":
-        theory = solve_setup(search.setup(best.settings, problem), np.array([search.t]))
-        E_g = float(theory.E_g[0, 0])
-        for message in validity_of(theory).messages:
-            warn(f'{message} To tune without it, set method to "simulation".')
-    return _tuned(search, "theory", Estimate(best.value, math.nan), Estimate(E_g, math.nan))
+def _theorys_E_g(search: Search) -> float:
+    if search.objective == "E_g":
+        return search.best.value
+    return float(solve_setup(search.setup(search.best.settings, search.problem), np.array([search.t])).E_g[0, 0])
 
 
 def _tuned(search: Search, method: str, value: Estimate, E_g: Estimate) -> Tuned:

@@ -50,7 +50,8 @@ objective_option = click.option("--objective", default="E_g", metavar="NAME", he
 def tune(**options: Any) -> None:
     """Find the best learning rate and parameters for --t-max.
 
-    It uses the theory if the rule has one, and otherwise simulations. The choice never depends on the test part.
+    On the model it uses the theory if the rule has one, and otherwise simulations. The choice never depends on the
+    test part.
 
     \b
     pblab tune adatron --bias 0.5 --lambda2 0.287
@@ -142,21 +143,26 @@ def _tuned_lines(tuned: Tuned, problem: Problem | Data, options: dict[str, Any])
     flags = [f"--eta {tuned.eta:.4g}", *(f"--set {name}={value:.4g}" for name, value in tuned.parameters.items())]
     if tuned.weight_decay:
         flags.append(f"--weight-decay {tuned.weight_decay:.4g}")
+    name = tuned.objective
     rows = ""
     if options["data"]:
         is_held_out = tuned.objective == "E_g" and options["validation"]
         rows = " on the rows held out" if is_held_out else " on the training rows"
+        if name == "E_g" and not is_held_out:
+            name = "E_t"
     yield f"\n{name_of(tuned.rule)}, by {tuned.method}, the best of {tuned.evaluations} settings: {' '.join(flags)}"
-    yield f"{tuned.objective}{rows} at t = {options['t_max']:.4g}: {Estimate(tuned.value, tuned.sem)}"
+    yield f"{name}{rows} at t = {options['t_max']:.4g}: {Estimate(tuned.value, tuned.sem)}"
     if _has_test_part(problem):
         yield f"test error, after learning from all training rows: {Estimate(tuned.E_g, tuned.E_g_sem)}"
 
 
 def _trained_lines(trained: Trained, problem: Problem | Data, options: dict[str, Any]) -> Iterator[str]:
     simulated = trained.simulated
-    name = "E_t" if simulated and options["objective"] == "E_g" else options["objective"]
-    yield f"{name} at t = {options['t_max']:g} went from {trained.history[0]:.5g} to {trained.value:.5g}."
-    if simulated:
-        yield f"In {options['runs']} simulated runs it went from {simulated.value_before} to {simulated.value}."
+    at = f"at t = {options['t_max']:g}"
+    if not simulated:
+        yield f"{options['objective']} {at} went from {trained.history[0]:.5g} to {trained.value:.5g}."
+        return
+    name = "E_t" if options["objective"] == "E_g" else options["objective"]
+    yield f"In {options['runs']} simulated runs {name} {at} went from {simulated.value_before} to {simulated.value}."
     if _has_test_part(problem):
         yield f"Their test error went from {simulated.E_g_before} to {simulated.E_g}."

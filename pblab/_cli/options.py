@@ -114,7 +114,7 @@ _DATA_OPTIONS = (
     click.option("--test", metavar="SHARE|FILE", help="The test part: a share of the rows, or a second file."),
     number_option("--split", 0, "The seed of the shuffle that sets that share aside."),
     number_option("--epochs", None, "The last time in passes over the training rows, in place of --t-max."),
-    click.option("--order", default="random", metavar="NAME", help="random, shuffled or given."),
+    click.option("--order", default="shuffled", metavar="NAME", help="shuffled, given or random."),
     click.option("--scale/--no-scale", default=True, help="Give the data a mean square of 1."),
     click.option("--intercept", is_flag=True, help="Append an input that is always 1."),
 )

@@ -45,7 +45,7 @@ def run(**options: Any) -> int:
     from pblab._core.curves import spec_of
     from pblab._results.concerns import concerns
     from pblab._views.report import head_to_head, heading, summary
-    from pblab._views.summary import caveats_on_data
+    from pblab._views.summary import caveats_on_data, error_column
 
     arguments = simulation_arguments(options) | {"problem": problem_of(options), "folders": "rules", "errors": "raise"}
     rules = load_rules(options["rules"], options["assignments"])
@@ -58,7 +58,8 @@ def run(**options: Any) -> int:
         for concern in concerns(curves):
             click.echo(f"Warning: {concern}", err=True)
     if len(rules) > 1:
-        best = min(result.rows, key=lambda row: (math.isnan(row["E_g"]), row["E_g"]))
+        error = error_column(result.rows)
+        best = min(result.rows, key=lambda row: (math.isnan(row[error]), row[error]))
         click.echo(f"\n{head_to_head(result.rows, result.paired(best['rule']))}")
     if caveats := caveats_on_data(result.rows):
         click.echo("\n" + "\n".join(caveats))

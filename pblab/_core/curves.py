@@ -49,8 +49,8 @@ class Curves:
         meta: The settings, and what there is to say about the result.
         theory: The theory for these runs' teachers, if a run folder or a sweep holds it.
 
-    In the model E_g is that of the answer sgn(measured·ξ). On data E_g is the test error, or E_t without a test
-    part, and what needs a teacher is NaN.
+    In the model E_g is that of the answer sgn(measured·ξ). On data E_g is the test error, and NaN without a test
+    part, as is all that needs a teacher.
     """
 
     t: Floats
@@ -112,6 +112,7 @@ class Curves:
 
         Args:
             quantity: What to draw against t, with a band for its standard error. By default E_g, J, ω and λ₁.
+                On data without a test part E_t is drawn in place of E_g, under its own name.
             ax: Axes to draw in. Each call takes the next colour.
         """
         from pblab._views import comparison, plots
@@ -178,9 +179,19 @@ def sampling_error(curves: Curves) -> Floats | None:
     return np.asarray(np.sqrt(error * (1 - error) / rows))
 
 
+def error_name(curves: Curves) -> str:
+    """By which curves are ranked and drawn: E_g, or E_t on data without a test part."""
+    spec = spec_of(curves)
+    if not spec.on_data or spec.test_set:
+        return "E_g"
+    # Earlier releases stored E_t as E_g there, and version 0.2 did not say whether there was a test part.
+    has_own_E_g = (np.isfinite(curves.E_g) & (curves.E_g != curves.E_t)).any()
+    return "E_g" if has_own_E_g else "E_t"
+
+
 def has_curve(theory: Curves | None) -> bool:
     """Whether there is a theory for some time after the start."""
-    return theory is not None and bool(np.isfinite(theory.E_g[:, theory.t > 0]).any())
+    return theory is not None and bool(np.isfinite(getattr(theory, error_name(theory))[:, theory.t > 0]).any())
 
 
 def series(curves: Curves) -> dict[str, Floats]:
@@ -244,7 +255,8 @@ def quantities(bias: float, lambda2: ArrayLike, Q: Floats, R: Floats, S: Floats,
 def is_outdated(theory: Curves) -> bool:
     """Whether an earlier release stored it, and this one may give another curve."""
     validity = validity_of(theory)
-    return validity.revision < REVISION and bool(spec_of(theory).on_data or validity.no_theory)
+    spec = spec_of(theory)
+    return validity.revision < REVISION and bool(spec.on_data or validity.no_theory or "weight" in spec.memory.values())
 
 
 def quantities_on_data(Q: Floats, S: Floats, E_g: Floats) -> dict[str, Floats]:

@@ -19,7 +19,6 @@ from pblab._core.validation import Floats, Integers, one_of, real, require_memor
 
 ORDERS = ("random", "shuffled", "given")
 MAX_THEORY_N = 5000  # the eigenvectors then take about half a minute, and the matrices 1.6 GB
-FEW_MISTAKES = 20  # among the training rows. Below this a normal law cannot stand for the rows that are left
 _DOMINANT = 0.99  # a column's share of the inputs' square. The wine data's largest true input has 0.98
 _FEWEST_NUMBERED = 20  # rows. Fewer distinct whole numbers may well be measurements
 _BLOCK = 2**20  # numbers that are handled at once, so that no step needs another copy of the matrix
@@ -36,8 +35,8 @@ class Data:
         positive: The label or labels that are +1. With exactly two labels it is by default the greater.
         scale: Divide all inputs by the one number that gives the training inputs a mean square of 1.
         intercept: Append an input that is always 1, after the scaling.
-        order: "random" draws with replacement, "shuffled" goes through a new permutation in each epoch, and "given"
-            goes through the rows as they are.
+        order: "shuffled" goes through a new permutation in each epoch, "given" goes through the rows as they are, and
+            "random" draws with replacement.
         split: The seed of the shuffle that sets the share `test` aside.
 
     Attributes:
@@ -61,7 +60,7 @@ class Data:
         positive: Any = None,
         scale: bool = True,
         intercept: bool = False,
-        order: str = "random",
+        order: str = "shuffled",
         split: int = 0,
     ) -> None:
         self.order = one_of("order", order, ORDERS)

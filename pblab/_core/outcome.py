@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
-REVISION = 2  # of the theory. The first took the classes of data as normal, and had no remedies or finite sets
+REVISION = 3  # of the theory. Earlier ones went on where they fail, on data and for a remedy at a weak bias
 RELATIVE_ERRORS = ("Q", "J", "theta", "E_g")
 
 
@@ -85,7 +85,7 @@ class Validity(_Record):
     Attributes:
         rough: For each row, the span of t in which it is approximate.
         no_theory: Why it is NaN, if it is anywhere.
-        cautions: Where an approximate theory is known to fail.
+        cautions: What else there is to know of an approximate theory.
         revision: That of the solver. A theory that was stored without one has the first.
         errors: The standard errors of a theory that is sampled. They are absolute, but for `RELATIVE_ERRORS`.
     """

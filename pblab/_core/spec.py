@@ -178,7 +178,8 @@ class RunSpec:
         for name in self._compared_by_value(stored):
             there, here = getattr(stored, name), getattr(self, name)
             if there != here:
-                yield f"{name} is {there} there and {here} here"
+                advice = f" (to carry on, give the order {there})" if name == "order" and there and here else ""
+                yield f"{name} is {there} there and {here} here{advice}"
         yield from self._differences_of_rule(stored)
         if self._both_have_schedules(stored) and not same_schedule(stored, self):
             yield f"the schedule of eta differs ({stored.eta} there, {self.eta} here)"

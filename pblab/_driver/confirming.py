@@ -39,7 +39,8 @@ class Simulated(NamedTuple):
 
 
 def theory_for(goal: Goal, rule: Rule) -> Curves:
-    return solve_setup(dataclasses.replace(goal.setup, rule=ValidatedRule(rule)), np.array([goal.t]))
+    setup = dataclasses.replace(goal.setup, rule=ValidatedRule(rule))
+    return solve_setup(setup, np.array([goal.t]), as_guide=True)
 
 
 def value_of(goal: Goal, theory: Curves) -> float:
@@ -72,16 +73,14 @@ def confirm_on_data(rule: Rule, theory: DifferentiableTheory, solved: Curves, ru
     name = goal.quantity
     found = Simulated(*(Estimate.at_end(curves, each) for curves in (after, before) for each in (name, "E_g")))
 
-    predicted = value_of(goal, solve_setup(goal.setup, np.array([goal.t])))
+    predicted = value_of(goal, solve_setup(goal.setup, np.array([goal.t]), as_guide=True))
     promised = (1 - value_of(goal, solved) / predicted) * found.value_before.mean if predicted else 0.0
     gains = getattr(before, name)[:, 0] - getattr(after, name)[:, 0]
     most = gains.mean() + _DOUBT * gains.std(ddof=1) / math.sqrt(runs)
     if math.isnan(found.value.mean) or most < _LEAST_SHARE_OF_GAIN * promised:
-        advice = " ".join(validity_of(solved).messages) or "Take fewer steps, or use tune by simulation."
         warn(
-            f"On {goal.setup.source.data.name} a simulation does not bear out the training's gain. In the theory "
-            f"{name} went from {predicted:.4g} to {value_of(goal, solved):.4g}, but in {runs} runs from "
-            f"{found.value_before} to {found.value}. {advice}"
+            f"On {goal.setup.source.data.name} a simulation does not bear out the training's gain: in {runs} runs "
+            f"{name} went from {found.value_before} to {found.value}. Take fewer steps, or use tune."
         )
     return found
 

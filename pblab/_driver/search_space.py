@@ -46,6 +46,14 @@ class Axis:
     def value(self, x: float) -> float:
         return float(x * self.unit) if self.unit else math.exp(x)
 
+    def finite_bounds(self) -> Bounds:
+        """Those of `finite`, in this axis's own coordinate."""
+        finite = self.finite()
+        if not self.unit:
+            return finite.bounds
+        low, high = (finite.value(x) / self.unit for x in finite.bounds)
+        return max(low, self.bounds[0]), min(high, self.bounds[1])
+
     def finite(self) -> "Axis":
         """With bounds of its own where it was given none."""
         value = self.value(self.origin)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
+from scipy.stats import qmc
 from tqdm import tqdm
 
 from pblab._compiler.calling import RuleError
 from pblab._core.bars import progress_bar
-from pblab._core.curves import Curves, validity_of
+from pblab._core.curves import Curves, error_name, validity_of
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
 from pblab._core.validation import Floats, warn
@@ -28,6 +29,7 @@ from pblab.theory._solve import solve_setup
 
 _WORST = 1.0  # the error of settings that diverge, are refused, or have no theory
 _CANDIDATES_AN_AXIS = 8
+_SCANNED_AN_AXIS = 16  # points over the whole bounds, a factor of 2 apart in the default η
 _MOST_GENERATIONS = 40
 _SAME_ERROR = 0.005  # the relative spread of a generation's errors at which the search ends,
 _SAME_IN_SEMS = 0.5  # or that spread in standard errors, below which it would only fit the noise of its runs
@@ -66,14 +68,17 @@ class Search:
         )
         return LearningSetup.of(rule, problem, settings.eta, self.start, weight_decay=settings.weight_decay)
 
+    def estimate(self, curves: Curves) -> Estimate:
+        return Estimate.at_end(curves, error_name(curves) if self.objective == "E_g" else self.objective)
+
     def on_theory(self) -> None:
-        """Raises `NoTheory` if no settings that it tries have one."""
+        """A local search. If its origin has no theory, it begins at the best point of a scan over all the bounds."""
         space = self.space
         reasons = list[str]()
         options = {"initial_tr_radius": 0.5, "final_tr_radius": 0.02, "maxfev": 40 * len(space.axes)}
 
         def solve(setups: Sequence[LearningSetup]) -> list[Curves]:
-            theories = [solve_setup(setup, np.array([self.t])) for setup in setups]
+            theories = [solve_setup(setup, np.array([self.t]), as_guide=True) for setup in setups]
             reasons.extend(validity_of(theory).no_theory or "" for theory in theories)
             bar.update()
             return theories
@@ -87,9 +92,15 @@ class Search:
                 return math.log(_WORST)
 
         with self._bar() as bar:
-            result = optimize.minimize(log_error, space.origin, method="COBYQA", bounds=space.bounds, options=options)
-        if self.best.value == _WORST:
-            raise NoTheory(f"None of the {len(self.trials)} settings tried has a theory at t = {self.t}. {reasons[0]}")
+            log_error(space.origin)
+            if self.best.value == _WORST:
+                for point in _scan(space):
+                    log_error(point)
+            if self.best.value == _WORST:
+                tried = f"None of the {len(self.trials)} settings tried, from all over the bounds,"
+                raise NoTheory(f"{tried} has a theory at t = {self.t}. {reasons[0]}")
+            first = self.best.point
+            result = optimize.minimize(log_error, first, method="COBYQA", bounds=space.bounds, options=options)
         at_bounds = [bool(np.isclose(x, bounds).any()) for x, bounds in zip(result.x, space.bounds, strict=True)]
         self._warn_of_end(at_bounds, result.success)
 
@@ -146,7 +157,7 @@ class Search:
                     raise
         curves = dict(zip(setups, evaluate(list(setups.values())), strict=True))
         for k, (point, settings) in enumerate(zip(points, candidates, strict=True)):
-            value, sem = Estimate.at_end(curves[k], self.objective) if k in curves else (math.nan, math.nan)
+            value, sem = self.estimate(curves[k]) if k in curves else (math.nan, math.nan)
             self.trials.append(Trial(point.copy(), settings, _WORST if math.isnan(value) else value, sem))
         return np.log([max(trial.value, 1e-300) for trial in self.trials[-len(points) :]])
 
@@ -155,6 +166,14 @@ class Search:
         if edges or not converged:
             fault = f"ended on a bound of {', '.join(edges)}" if edges else "did not converge"
             warn(f"The search for {name_of(self.rule)} {fault}.")
+
+
+def _scan(space: SearchSpace) -> Floats:
+    """Points that fill the bounds evenly, with their two corners."""
+    ends = [axis.finite_bounds() for axis in space.axes]
+    low, high = np.transpose(ends)
+    shares = qmc.Halton(len(ends), scramble=False).random(_SCANNED_AN_AXIS * len(ends))
+    return np.vstack([low + shares * (high - low), high])
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from pblab._core.times import example_counts
 from pblab._core.validation import Floats, one_of
 from pblab._store.files import load_curves
 from pblab._store.tables import data_frame
-from pblab._views.summary import Row, settings_in, summary_html, summary_table
+from pblab._views.summary import Row, error_column, settings_in, summary_html, summary_table
 from pblab._views.text import varied
 
 if TYPE_CHECKING:
@@ -65,22 +65,25 @@ class Sweep:
         """A figure with a colour for each cell and its theory, labelled by what varies. Many cells get panels.
 
         Args:
-            quantity: What to draw against t, with a band for its standard error.
+            quantity: What to draw against t, with a band for its standard error. On data without a test part E_t is
+                drawn in place of E_g, under its own name.
             ax: Axes to draw all cells in.
         """
         from pblab._views.comparison import side_by_side
 
         return side_by_side(finished_cells(self), quantity, ax)
 
-    def paired(self, baseline: str, quantity: str = "E_g") -> list[Row]:
+    def paired(self, baseline: str, quantity: str | None = None) -> list[Row]:
         """The final `quantity` less that of the rule `baseline` at the same settings, run by run.
+
+        By default it is E_g, or E_t on data without a test part.
 
         Each row has the rule, the settings that vary, `difference` and `difference_sem`. Runs with the same index
         share their teacher and examples, so this error is often far smaller than that of either mean.
         """
         candidates = self._of_rule("baseline", baseline)
         keys = varied([settings_in(row) for row in self.rows])
-        final = self._final_values(quantity)
+        final = self._final_values(error_column(self.rows) if quantity is None else quantity)
         found = []
         for row in self.rows:
             shared = [key for key in keys if key in _SETTINGS or (key != "rule" and row[key] is not None)]

@@ -8,6 +8,7 @@ import numpy as np
 from pblab._core.curves import (
     ONLINE,
     Curves,
+    error_name,
     has_curve,
     mean_of,
     outcome_of,
@@ -60,7 +61,7 @@ def add_results(row: Row, curves: Curves) -> None:
     theory = curves.theory
     row["engine"] = spec.engine
     row["status"] = _status(curves)
-    row["exponent"] = _exponent(curves.t, curves.mean("E_g"))
+    row["exponent"] = _exponent(curves.t, curves.mean(error_name(curves)))
     online = [name for name in ONLINE if name in online_results_in(row)]
     for name in series(curves).keys() & {"E_g", "E_t", *online}:
         row[name] = float(mean_of(curves, name)[-1])
@@ -70,7 +71,7 @@ def add_results(row: Row, curves: Curves) -> None:
         row[SAMPLING] = float(sampling[-1])
     add_notes(row, *concerns(curves))
     if theory:
-        for name in ("E_g", *online):
+        for name in series(theory).keys() & {"E_g", "E_t", *online}:
             row[f"{name}_theory"] = float(mean_of(theory, name)[-1])
         row["agrees"] = agreement_of(curves, theory).agrees
         add_notes(row, *validity_of(theory).messages)
@@ -116,9 +117,9 @@ def _status(curves: Curves) -> str:
     return "underflowed" if reasons == {"Q underflowed"} else "diverged"
 
 
-def _exponent(t: Floats, E_g: Floats) -> float | None:
+def _exponent(t: Floats, error: Floats) -> float | None:
     """Over the last decade."""
     decade = (t >= t[-1] / 10) & (t > 0)
-    if np.unique(t[decade]).size < 2 or not (E_g[decade] > 0).all():
+    if np.unique(t[decade]).size < 2 or not (error[decade] > 0).all():
         return None
-    return float(np.polyfit(np.log(t[decade]), np.log(E_g[decade]), 1)[0])
+    return float(np.polyfit(np.log(t[decade]), np.log(error[decade]), 1)[0])

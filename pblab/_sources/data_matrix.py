@@ -86,7 +86,7 @@ class DataMatrix(Source):
         data = self._data
         vectors = weights.reshape(-1, data.N).astype(np.float64).T
         E_t = _error(data.inputs, data.labels, vectors)
-        E_g = _error(data.test_inputs, data.test_labels, vectors) if data.test_labels.size else E_t
+        E_g = _error(data.test_inputs, data.test_labels, vectors) if data.test_labels.size else np.nan * E_t
         return {"E_t": E_t.reshape(weights.shape[:-1]), "E_g": E_g.reshape(weights.shape[:-1])}
 
 

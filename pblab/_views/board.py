@@ -17,7 +17,17 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary as summaries
 
-from pblab._core.curves import NEED_A_TEACHER, ONLINE, Curves, at_columns, is_theory, mean_of, series, spec_of
+from pblab._core.curves import (
+    NEED_A_TEACHER,
+    ONLINE,
+    Curves,
+    at_columns,
+    error_name,
+    is_theory,
+    mean_of,
+    series,
+    spec_of,
+)
 from pblab._core.spec import RunSpec
 from pblab._core.times import thinned
 from pblab._core.validation import Floats
@@ -25,7 +35,7 @@ from pblab._store.files import writing
 from pblab._views.text import fenced
 
 _EVENTS = "events.out.tfevents.*.pblab"
-_BANDS = ("E_g", "J", "omega", "lambda1")
+_BANDS = ("J", "omega", "lambda1")  # and the error
 _BEFORE_ALL_STEPS = -(2**53)
 _LAST_STEP = 2**63 - 1
 _STEPS_A_DECADE = 1000
@@ -59,28 +69,28 @@ class Board:
         columns = self._shown[(self._shown >= self._logged) & (self._shown < curves.t.size)]
         self._logged = curves.t.size
         if columns.size:
-            self._log_all(at_columns(curves, columns))
+            self._log_all(at_columns(curves, columns), error_name(curves))
         self.flush()
 
-    def _log_all(self, curves: Curves) -> None:
+    def _log_all(self, curves: Curves, error: str) -> None:
         N = spec_of(curves).N
-        means = _tagged_means(curves)
+        means = _tagged_means(curves, error)
         has_runs = len(curves.Q) > 1 and not is_theory(curves)
         for k, t in enumerate(curves.t):
             step = round(t * N)
-            E_g = means["E_g"][k]
-            if step > _LAST_STEP or (is_theory(curves) and np.isnan(E_g)):
+            if step > _LAST_STEP:
                 break
-            self.scalars(step, {tag: values[k] for tag, values in means.items() if _is_shown(tag, values[k])})
-            if t > 0 and E_g > 0:
-                self._log_logarithm(t, E_g)
+            shown = {tag: values[k] for tag, values in means.items() if _is_shown(tag, values[k], is_theory(curves))}
+            self.scalars(step, shown)
+            if t > 0 and means[error][k] > 0:
+                self._log_logarithm(t, error, means[error][k])
             if has_runs and np.isfinite(means["lambda1"][k]):
                 self._add(step, _histogram("over_runs/lambda1", curves.lambda1[:, k]))
 
-    def _log_logarithm(self, t: float, E_g: float) -> None:
+    def _log_logarithm(self, t: float, name: str, error: float) -> None:
         step = round(_STEPS_A_DECADE * math.log10(t))
         if step > self._last_log_step:
-            self.scalars(step, {"loglog/log10_E_g": math.log10(E_g)})
+            self.scalars(step, {f"loglog/log10_{name}": math.log10(error)})
             self._last_log_step = step
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
@@ -94,7 +104,8 @@ class Board:
         settings = json.dumps({"parameters": spec.parameters, **_settings(spec)}, ensure_ascii=False)
         blocks = (f"{spec.rule}: {spec.formula}", spec.source, settings.replace(', "', ',\n "'))
         self._add(0, summaries.text("rule", "\n\n".join(fenced(block) for block in blocks if block)))
-        bands = {name: ["Margin", [name, f"band/{name}_low", f"band/{name}_high"]] for name in _BANDS}
+        names = ("E_t" if spec.on_data and not spec.test_set else "E_g", *_BANDS)
+        bands = {name: ["Margin", [name, f"band/{name}_low", f"band/{name}_high"]] for name in names}
         self._add(0, summaries.custom_scalars({"Mean and standard deviation over runs": bands}))
 
     def conclude(self, curves: Curves, picture: NDArray[np.uint8] | None) -> None:
@@ -104,7 +115,7 @@ class Board:
         if picture is not None:
             self.image(step, "figure", picture)
         if not is_theory(curves):
-            final = {f"final/{name}": float(mean_of(curves, name)[-1]) for name in ("E_g", "E_online")}
+            final = {f"final/{name}": float(mean_of(curves, name)[-1]) for name in (error_name(curves), "E_online")}
             self._add_hparams(spec, step, final)
         self.flush()
 
@@ -137,20 +148,20 @@ def _settings(spec: RunSpec) -> dict[str, Any]:
     return {"rule": spec.rule} | spec.columns() | spec.unusual()
 
 
-def _tagged_means(curves: Curves) -> dict[str, Floats]:
-    hidden = NEED_A_TEACHER if spec_of(curves).on_data else ("theta",)
+def _tagged_means(curves: Curves, error: str) -> dict[str, Floats]:
+    hidden = {*(NEED_A_TEACHER if spec_of(curves).on_data else ["theta"]), "E_g"} - {error}
     means = {name: mean_of(curves, name) for name in series(curves) if name not in hidden}
     if len(curves.Q) > 1 or is_theory(curves):
-        for name in [name for name in _BANDS if name in means]:
+        for name in [name for name in (error, *_BANDS) if name in means]:
             spread = curves.std(name)
             means[f"band/{name}_low"] = means[name] - spread
             means[f"band/{name}_high"] = means[name] + spread
     return means
 
 
-def _is_shown(tag: str, value: float) -> bool:
-    """E_online has no value at the start, and neither has any in a run that was begun without counting."""
-    return not (tag in ONLINE and math.isnan(value))
+def _is_shown(tag: str, value: float, of_theory: bool) -> bool:
+    """NaN shows that a run has failed. A theory or a count of mistakes may simply have no value."""
+    return not (math.isnan(value) and (of_theory or tag in ONLINE))
 
 
 def _histogram(tag: str, values: Floats) -> Any:

@@ -16,6 +16,7 @@ from pblab._core.curves import (
     ONLINE,
     Curves,
     at_columns,
+    error_name,
     has_curve,
     is_theory,
     sem_of,
@@ -122,6 +123,8 @@ def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
     """Only some rules may have this memory, and only some problems a training error."""
     if not cells:
         raise ValueError("There are no curves to draw: no cell has run.")
+    if quantity == "E_g":
+        quantity = error_name(cells[0][1])
     having = [cell for cell in cells if any(key in (quantity, f"memory/{quantity}") for key in series(cell[1]))]
     if quantity in ONLINE:
         having = [cell for cell in having if f"memory/{quantity}" in series(cell[1])] or having

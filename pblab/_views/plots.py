@@ -19,6 +19,7 @@ from pblab._core.curves import (
     Curves,
     as_fields,
     at_columns,
+    error_name,
     has_curve,
     is_theory,
     mean_of,
@@ -103,8 +104,7 @@ def write_png(pixels: NDArray[np.uint8], path: Path) -> None:
 def _draw(figure: Figure, curves: Curves) -> Figure:
     theory = theory_in(curves)
     panels = figure.subplots(2, 2, sharex=True)
-    names = ("E_g", "E_t", "J", "lambda1") if spec_of(curves).on_data else ("E_g", "J", "omega", "lambda1")
-    for axes, name in zip(panels.flat, names, strict=True):
+    for axes, name in zip(panels.flat, _drawn_names(curves), strict=True):
         t, mean, std = drawn_series(curves, name, _MOST_DOTS)
         if theory and has_curve(theory):
             _draw_theory(axes, theory, name)
@@ -126,6 +126,13 @@ def _draw(figure: Figure, curves: Curves) -> Figure:
     figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle(_title(curves, theory), parse_math=False, usetex=False, fontsize=11)
     return figure
+
+
+def _drawn_names(curves: Curves) -> tuple[str, ...]:
+    if not spec_of(curves).on_data:
+        return "E_g", "J", "omega", "lambda1"
+    errors = ("E_g", "E_t") if error_name(curves) == "E_g" else ("E_t", "E_online")
+    return *errors, "J", "lambda1"
 
 
 def theory_in(curves: Curves) -> Curves | None:
@@ -186,7 +193,7 @@ def _draw_theory(axes: Axes, whole: Curves, name: str) -> None:
         label += f", {len(theory.Q)} of {len(whole.Q)} teachers"
     axes.fill_between(t, mean - std, mean + std, color="C1", alpha=0.25, linewidth=0)
     axes.plot(t, np.where(rough, np.nan, mean), color="C1", zorder=3, linewidth=1.3, label=label)
-    if rough.any():
+    if np.isfinite(mean[rough]).any():
         axes.plot(t, mean, ":", color="C1", zorder=3, linewidth=1.3, label="approximate while S relaxes")
 
 

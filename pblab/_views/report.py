@@ -6,9 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import Curves, has_curve, is_theory, mean_of, sampling_error, sem_of, series, spec_of
+from pblab._core.curves import (
+    Curves,
+    error_name,
+    has_curve,
+    is_theory,
+    mean_of,
+    sampling_error,
+    sem_of,
+    series,
+    spec_of,
+)
 from pblab._core.times import last_and_earlier
-from pblab._views.summary import SAMPLING, online_results_in
+from pblab._views.summary import SAMPLING, error_column, online_results_in
 from pblab._views.text import NO_VALUE, table
 
 _SAMPLING_TITLE = "sampling error"
@@ -26,6 +36,8 @@ def summary(curves: Curves, theory: Curves | None) -> str:
     names = [name for name in ("E_g", "E_t", "E_online", "J", "omega") if name in series(curves)]
     if on_data:
         names.remove("omega")
+    if error_name(curves) != "E_g":
+        names.remove("E_g")
     places = last_and_earlier(curves.t, per_decade=1, count=3)
     columns = [["t", *(f"{t:.4g}" for t in curves.t[places])]]
     for name in names:
@@ -52,10 +64,11 @@ def _cells(curves: Curves, name: str, places: list[int]) -> list[str]:
 
 def head_to_head(rows: Sequence[dict[str, Any]], paired: Sequence[dict[str, Any]]) -> str:
     """A sweep's rows, best first, with their differences from the best."""
-    ranked = sorted(zip(rows, paired, strict=True), key=lambda pair: np.nan_to_num(pair[0]["E_g"], nan=math.inf))
+    error = error_column(rows)
+    ranked = sorted(zip(rows, paired, strict=True), key=lambda pair: np.nan_to_num(pair[0][error], nan=math.inf))
     columns = [
         ["rule", *(row["rule"] for row, _ in ranked)],
-        ["E_g", *(with_error(row["E_g"], row["E_g_sem"]) for row, _ in ranked)],
+        [error, *(with_error(row[error], row[f"{error}_sem"]) for row, _ in ranked)],
         [
             "above the first, run by run",
             "",

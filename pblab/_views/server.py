@@ -12,9 +12,10 @@ from tensorboard import program
 
 from pblab._store.sweep_file import SWEEP
 
+_PINNED = ("loglog/log10_E_g", "E_g", "loglog/log10_E_t", "E_t")  # those that no run has are ignored
 _FIRST_VIEW = {
     "smoothing": 0,
-    "pinnedCards": json.dumps([{"plugin": "scalars", "tag": tag} for tag in ("loglog/log10_E_g", "E_g")]),
+    "pinnedCards": json.dumps([{"plugin": "scalars", "tag": tag} for tag in _PINNED]),
     "runColorGroup": "regex:(.*?)/?(?:simulation|theory|$)",  # a run and its theory share a colour
 }
 

@@ -5,6 +5,7 @@ import csv
 import html
 import io
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pblab._views.text import NO_VALUE, cell_text, setting_text, table, varied
 SUMMARY = "summary.csv"
 OVERVIEW = "overview.png"
 SAMPLING = "E_g_sampling"
-TRAINING_RESULTS = ("E_t", "E_t_sem")
+TRAINING_RESULTS = ("E_t", "E_t_sem", "E_t_theory")
 RESULTS = (
     "t",
     "E_g",
@@ -43,6 +44,16 @@ def online_results_in(row: Row) -> list[str]:
     return [key for group in ONLINE_RESULTS if set(group) <= row.keys() for key in group]
 
 
+def error_column(rows: Sequence[Row]) -> str:
+    """By which the cells are ranked: E_g, or E_t on data without a test part."""
+    row = rows[0]  # all cells have the same data
+    if row.get("inputs") != "data" or SAMPLING in row:
+        return "E_g"
+    # Version 0.2 had no sampling error, and so tells a test part only by its E_g.
+    has_own_E_g = any(each["E_g"] not in (None, each["E_t"]) and not math.isnan(each["E_g"]) for each in rows)
+    return "E_g" if has_own_E_g else "E_t"
+
+
 def has_foreign_summary(folder: Path) -> bool:
     if not (folder / SUMMARY).is_file():
         return (folder / OVERVIEW).exists()
@@ -51,7 +62,8 @@ def has_foreign_summary(folder: Path) -> bool:
 
 
 def _cells(rows: list[Row]) -> list[list[str]]:
-    shown = ("E_g", "E_g_sem", SAMPLING, "E_t", "E_g_theory", "agrees", "exponent", "E_online", "status")
+    error = error_column(rows)
+    shown = (error, f"{error}_sem", SAMPLING, "E_t", f"{error}_theory", "agrees", "exponent", "E_online", "status")
     settings = settings_in(rows[0])
     results = [key for key in shown if key not in settings and any(row.get(key) is not None for row in rows)]
     keys = list(dict.fromkeys(["rule", *varied([settings_in(row) for row in rows]), *results]))
@@ -59,7 +71,7 @@ def _cells(rows: list[Row]) -> list[list[str]]:
     def text(key: str, value: Any) -> str:
         if key not in results or not isinstance(value, float):
             return setting_text(key, value)
-        return NO_VALUE if key == "E_g_theory" and math.isnan(value) else f"{value:.4g}"
+        return NO_VALUE if key.endswith("_theory") and math.isnan(value) else f"{value:.4g}"
 
     return [keys, *([text(key, row[key]) for key in keys] for row in rows)]
 
@@ -81,8 +93,8 @@ def caveats_on_data(rows: list[Row]) -> list[str]:
     if row is None or row.get("inputs") != "data":
         return []
     caveats = []
-    if SAMPLING not in row:
-        caveats.append("There is no test part, so E_g is the error on the training rows. Give one with test or --test.")
+    if error_column(rows) == "E_t":
+        caveats.append("There is no test part, and so no E_g. Set one aside with test or --test.")
     if row["order"] == "random" or round(row["t"] * row["N"]) > row["training_set"]:
         caveats.append(
             "Rows come more than once, so E_online also counts rows that were learned before. "

@@ -33,12 +33,6 @@ class Basis:
     def students_square(self, student: Student) -> Tensor:
         return (student.mean**2 + student.variance).sum(-1)
 
-    def measured_square(self, student: Student) -> Tensor:
-        return self.students_square(student)
-
-    def variance_of_field(self, student: Student, row: Tensor) -> Tensor:
-        return student.variance @ row**2
-
 
 class MappedBasis(Basis):
     """Under a remedy's maps, which multiply a row from the right. The step's enters as its root on either side."""
@@ -50,27 +44,15 @@ class MappedBasis(Basis):
         modes = torch.linalg.eigh(both.T @ second_moment @ both)[1]
         self.to_measured = both @ modes
         self.from_student = modes.T @ (axes / roots).T
-        self._students_products = modes.T @ (roots[:, None] ** 2 * modes)
+        self._students_products: Tensor = modes.T @ (roots[:, None] ** 2 * modes)
         covariance = self.from_student @ self.from_student.T / len(modes)
         self.first_variances = covariance.diagonal().clone()
-        self._first_covariances = covariance.fill_diagonal_(0)
-        self._starts_products = self._first_covariances * self._students_products
+        self._starts_products: Tensor = covariance.fill_diagonal_(0) * self._students_products
 
     def students_square(self, student: Student) -> Tensor:
-        return _square(student, self._students_products, self._starts_products)
-
-    def measured_square(self, student: Student) -> Tensor:
-        products = self.to_measured.T @ self.to_measured
-        return _square(student, products, self._first_covariances * products)
-
-    def variance_of_field(self, student: Student, row: Tensor) -> Tensor:
-        correlated = _quadratic(student.start * row, self._first_covariances)
-        return (super().variance_of_field(student, row) + correlated).clamp(min=0)
-
-
-def _square(student: Student, products: Tensor, starts_products: Tensor) -> Tensor:
-    spread = student.variance @ products.diagonal() + _quadratic(student.start, starts_products)
-    return _quadratic(student.mean, products) + spread.clamp(min=0)
+        products = self._students_products
+        spread = student.variance @ products.diagonal() + _quadratic(student.start, self._starts_products)
+        return _quadratic(student.mean, products) + spread.clamp(min=0)
 
 
 def _quadratic(vectors: Tensor, matrix: Tensor) -> Tensor:

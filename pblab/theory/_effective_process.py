@@ -153,7 +153,7 @@ class EffectiveProcess:
         wide_falls = falls(narrow + _WIDE * J.mean())
         sizes = np.abs(self._TF(J, u, T, t))
         slope = np.abs(falls(narrow)).mean() / (2 * narrow)
-        restoring = wide_falls.sum() / (np.abs(wide_falls).sum() + 1e-300)
+        restoring = wide_falls.sum() / (np.abs(wide_falls).sum() + 1e-300) if J.any() else 1.0  # Q = 0 has no width
         return Response(float(slope), float(restoring), sizes[sizes > 0])
 
     def measure(self, t: float) -> dict[str, Floats]:

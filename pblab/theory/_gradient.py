@@ -29,9 +29,12 @@ def error_at(
 ) -> Tensor:
     """The theory's E_g at time t, as a tensor with a gradient for the rule's parameters and for η.
 
-    On the model it is phase III at infinite N. On data it is the error on the training rows, E_t: it never reads the
-    test part. Where the theory does not hold, or the gradient would be wrong, it raises `NoTheory`: for a jump that
-    can move, what autograd does not see, a start in phase I, or an S that does not settle.
+    On the model it is phase III at infinite N. Where the theory does not hold, or the gradient would be wrong, it
+    raises `NoTheory`: for a jump that can move, what autograd does not see, a start in phase I, or an S that does not
+    settle or is too slow.
+
+    On data it is the approximate error on the training rows, E_t, and never reads the test part. It goes on where
+    `solve` ends, as a guide for a search. Simulate to learn the error of the result.
 
     Args:
         rule, problem, start, weight_decay: As in `simulate`. Under bias a `Problem` needs a `lambda2`.

@@ -8,8 +8,9 @@ import torch
 from scipy import interpolate
 from torch import Tensor
 
+from pblab._core.curves import validity_of
 from pblab._core.problem import start_angle
-from pblab._core.validation import Floats, warn
+from pblab._core.validation import Floats
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import EtaLike
 from pblab.theory._differentiable import PICTURED_FIELDS, DifferentiableTheory, Goal, Modulations
@@ -30,8 +31,10 @@ from pblab.theory._resolution import (
 )
 from pblab.theory._scope import GRADIENT, require_theory
 from pblab.theory._slow_memory import first_missed_change
+from pblab.theory._solve import solve_setup
 from pblab.theory._torch_flow import Slope, TorchFlow
 
+_FINITE_N = 0.02  # by which the value may differ from that at the problem's own N, as `train` allows
 # Steps are in x = ln(1 + t).
 _TOLERANCE = 3e-4  # of a step's error in ln J and ln tan(θ/2), and in a memory's relative change
 _SLOPE_TOLERANCE = 0.01  # of the slope's relative change by that error
@@ -108,8 +111,6 @@ class DifferentiableOnModel(DifferentiableTheory):
             raise NoTheory("The gradient needs a start with Q > R², so that the student has an angle to the teacher.")
         if model.bias and (start.S / model.bias_length) ** 2 > PHASE_ONE * start.Q:
             raise NoTheory(f"The start's S is {start.S:g}, which is in phase I, and the gradient is for phase III.")
-        if model.bias and (model.speed_of_S < FAST_S or model.b**2 > PHASE_ONE):
-            warn(f"The gradient is for infinite N, but at a²N = {model.bias_length**2:.3g} S is not fast. Raise N.")
         theta = start_angle(start)
         first = [math.log(start.Q) / 2, math.log(math.tan(theta / 2)), *model.first_memory]
         self._first = torch.tensor(first, dtype=torch.float64)
@@ -134,7 +135,19 @@ class DifferentiableOnModel(DifferentiableTheory):
         return slopes[-1].E_g
 
     def require_right_gradient(self) -> None:
-        """`error` has checked it."""
+        """`error` has checked its grids. It is for infinite N, which may be far from this one if S is not fast."""
+        model = self.model
+        if not model.bias or (model.speed_of_S >= FAST_S and model.b**2 <= PHASE_ONE):
+            return
+        at_own_N = solve_setup(self.goal.setup, np.array([self.goal.t]))
+        expected = at_own_N.mean(self.goal.objective if self.goal.t else "E_g")[0]
+        found = self.error().item()
+        if not abs(found / expected - 1) <= _FINITE_N:
+            reason = validity_of(at_own_N).no_theory or f"It gives {found:.4g}, and theory.solve {expected:.4g}."
+            raise NoTheory(
+                f"The gradient is for infinite N, but at a²N = {model.bias_length**2:.3g} S is not fast enough. "
+                f"{reason} Raise N, or use tune."
+            )
 
     def modulations(self) -> Modulations:
         curves = {}

@@ -1,4 +1,4 @@
-"""The approximate learning curve on a data set's own rows, and where it is known to fail."""
+"""The approximate learning curve on a data set's own rows."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,12 @@ import torch
 
 from pblab._core.bars import theory_bar
 from pblab._core.curves import Curves, as_fields, quantities_on_data
-from pblab._core.data import FEW_MISTAKES, Data
+from pblab._core.data import Data
 from pblab._core.outcome import REVISION, Validity
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
 from pblab.theory._basis import Basis, Student
+from pblab.theory._limits_on_data import first_failing, settling_examples
 from pblab.theory._mistakes import mean_mistakes
 from pblab.theory._no_theory import NoTheory
 from pblab.theory._request import Request
@@ -20,31 +21,36 @@ from pblab.theory._rows_flow import STEP, RowsFlow, Stage, chances_of_error, ste
 from pblab.theory._scope import ON_DATA, require_theory
 from pblab.theory._slow_memory import first_missed_change
 
-_FEW_NOISY_ROWS = 30  # fewer throw the student about. On nine public sets each gap over 15% at t = 30 had fewer
-_GIVING_UP = 0.05  # a convex loss has 0. A bump around u = 0 has over 0.07, and the theory can be half the truth
-_SETTLING = 100  # examples. A running variance is then good to about 15%
-_SWING = 0.02  # of E_t, up and down in turn, by which steps show that they are unstable
+_COUNTING_SPANS = 5  # of a remedy's settling, after which its first mistakes are a small part of the count
 
 
 def theory_on_data(request: Request) -> Curves:
     setup = request.setup
     data = setup.source.data
     stages: list[Stage] = []
-    no_theory = None
+    reason = None
     try:
         setup, maps = settled_on_rows(setup)
         require_theory(ON_DATA, setup, request.t[-1])
         rows = rows_of(data, maps)
         _solve(request._replace(setup=setup), rows, stages)
-    except NoTheory as reason:
-        after = f" after t = {stages[-1].seen / data.N:.4g}" if stages else ""
-        no_theory = f"There is no theory for {setup.rule.name}{after}: {reason}."
+    except NoTheory as error:
+        reason = str(error)
+    settling = settling_examples(data, maps) if stages and not request.as_guide else 0.0
+    if stages and not request.as_guide and (failing := first_failing(data, rows, stages, settling)):
+        reason = failing.reason
+        del stages[failing.stage :]
+    after = f" after t = {stages[-1].seen / data.N:.4g}" if stages else ""
+    no_theory = reason and f"There is no theory for {setup.rule.name}{after}: {reason}."
     if not stages:
         return _curves(request, setup, {}, Validity(no_theory=no_theory, revision=REVISION))
+
     records = _records(setup, rows.basis, stages)
-    cautions = list(_cautions(data, rows, stages))
-    rough = [0.0, _SETTLING / data.N if maps else 0.0]
-    validity = Validity(rough=[rough], no_theory=no_theory, cautions=cautions, revision=REVISION)
+    if maps is None:
+        records |= _lengths(data, rows.basis, stages)
+    settled = settling / data.N
+    cautions = list(_cautions(request, len(rows), settled))
+    validity = Validity(rough=[[0.0, settled]], no_theory=no_theory, cautions=cautions, revision=REVISION)
     return _curves(request, setup, records, validity)
 
 
@@ -63,20 +69,32 @@ def _solve(request: Request, rows: Rows, stages: list[Stage]) -> None:
         raise NoTheory(missed.reason)
 
 
+def _path(stages: list[Stage]) -> Student:
+    return Student(*(torch.stack(values) for values in zip(*(stage.student for stage in stages), strict=True)))
+
+
 def _records(setup: LearningSetup, basis: Basis, stages: list[Stage]) -> dict[str, Floats]:
     """At each stage."""
     data = setup.source.data
-    path = Student(*(torch.stack(values) for values in zip(*(stage.student for stage in stages), strict=True)))
-    mean_input = torch.from_numpy(data.mean) @ basis.to_measured
-    E_t = torch.stack([stage.E_t for stage in stages])
+    path = _path(stages)
     records = {
         "seen": torch.tensor([stage.seen for stage in stages]),
-        "Q": basis.measured_square(path),
-        "S": path.mean @ mean_input,
-        "S_spread": basis.variance_of_field(path, mean_input).sqrt(),
-        "E_t": E_t,
-        "E_g": _test_errors(data, basis, path) if data.test_labels.size else E_t,
+        "E_t": torch.stack([stage.E_t for stage in stages]),
         **{entry.record: values for entry, values in zip(setup.rule.numbers, path.memory.T, strict=True)},
+    }
+    if data.test_labels.size:
+        records["E_g"] = _test_errors(data, basis, path)
+    return {name: values.numpy(force=True) for name, values in records.items()}
+
+
+def _lengths(data: Data, basis: Basis, stages: list[Stage]) -> dict[str, Floats]:
+    """Not under a remedy: its first steps stay in the student's length, which the settled maps miss by up to 60%."""
+    path = _path(stages)
+    mean_input = torch.from_numpy(data.mean) @ basis.to_measured
+    records = {
+        "Q": basis.students_square(path),
+        "S": path.mean @ mean_input,
+        "S_spread": (path.variance @ mean_input**2).sqrt(),
     }
     return {name: values.numpy(force=True) for name, values in records.items()}
 
@@ -92,20 +110,22 @@ def _test_errors(data: Data, basis: Basis, path: Student) -> torch.Tensor:
 
 def _curves(request: Request, settled: LearningSetup, records: dict[str, Floats], validity: Validity) -> Curves:
     counts = np.rint(request.t * settled.N)
+    ((_, settled_at),) = validity.rough
 
     def after_examples(name: str, seen: Floats) -> Floats:
-        if not records:
+        if name not in records:
             return np.full(seen.size, np.nan)
         return np.interp(seen, records["seen"], records[name], right=np.nan)
 
     def at_times(name: str) -> Floats:
-        return after_examples(name, counts)[None]
+        return np.where(request.t < settled_at, np.nan, after_examples(name, counts))[None]
 
     Q = at_times("Q")
     named = quantities_on_data(Q, at_times("S"), at_times("E_g"))
     named |= {name: at_times(name) for name in ("E_t", *(memory.record for memory in settled.rule.numbers))}
     mistakes = mean_mistakes(lambda seen: after_examples("E_t", seen), counts)
-    named["mistakes"] = np.where(np.isnan(Q), np.nan, mistakes)
+    is_unknown = np.isnan(named["E_t"]) | (request.t < _COUNTING_SPANS * settled_at)
+    named["mistakes"] = np.where(is_unknown, np.nan, mistakes)
     spread = dict.fromkeys(named, np.full(Q.shape, np.nan))
     spread["S"] = at_times("S_spread")
     spread["lambda1"] = spread["S"] / np.where(Q > 0, named["J"], np.inf)
@@ -113,34 +133,9 @@ def _curves(request: Request, settled: LearningSetup, records: dict[str, Floats]
     return Curves(t=request.t, lambda2=np.array([np.nan]), meta=meta, _spread=spread, **as_fields(named))
 
 
-def _cautions(data: Data, rows: Rows, stages: list[Stage]) -> Iterator[str]:
-    if data.order != "random":
-        yield f"The theory assumes the order random, not {data.order}: it may be far off once examples come again."
-    if len(rows) < data.labels.size:
-        yield f"The theory is for a sample of {len(rows):,} of the {data.labels.size:,} rows, which is easier to fit."
-    if np.median([stage.strain.giving_up for stage in stages]) > _GIVING_UP:
-        yield "F pulls less on worse mistakes, so runs may end far apart, and then the theory is too low."
-    if swinging := _first_swinging(stages):
-        yield f"From t = {swinging.seen / data.N:.3g} the theory's steps swing, and do not resolve the rule or η."
-    nearly_right = [stage.seen for stage in stages if stage.E_t * len(rows) < FEW_MISTAKES]
-    few_rows = [stage.seen for stage in stages if stage.strain.noisy_rows < _FEW_NOISY_ROWS]
-    if nearly_right:
-        t = nearly_right[0] / data.N
-        yield (
-            f"By t = {t:.3g} the theory has under {FEW_MISTAKES} of {len(rows):,} training rows wrong. "
-            "It is known to fail with so few, as on a small set or when the error nears 0."
-        )
-    elif data.labels.size < 2 * data.N:
-        yield "With under two examples for each input a line fits almost any labels, and the theory is known to fail."
-    if few_rows:
-        t = few_rows[0] / data.N
-        yield f"From t = {t:.3g} a few rows carry most of the steps' noise, and there the theory may fail."
-
-
-def _first_swinging(stages: list[Stage]) -> Stage | None:
-    errors = np.array([stage.E_t.item() for stage in stages])
-    changes = np.diff(errors)
-    signs = np.sign(changes) * (np.abs(changes) > _SWING * errors[1:])
-    turns = signs[:-1] * signs[1:] < 0
-    found = [stages[k] for k in np.flatnonzero(turns[:-1] & turns[1:])]
-    return next((stage for stage in found if stage.seen * STEP >= 2), None)  # single examples do swing
+def _cautions(request: Request, rows: int, settled: float) -> Iterator[str]:
+    size = request.setup.source.size
+    if rows < size:
+        yield f"The theory is for a sample of {rows:,} of the {size:,} rows, which is a little easier to fit."
+    if ((request.t > 0) & (request.t < settled)).any():
+        yield f"The theory of {request.setup.rule.name} begins at t = {settled:.3g}, when its remedy has settled."

@@ -1,5 +1,7 @@
 """One teacher's curve, through the transient and then phase III."""
 
+import contextlib
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -10,12 +12,16 @@ from pblab._core.curves import QUANTITIES
 from pblab._core.host import exclusive
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
+from pblab._sources import source_of
 from pblab.theory._mistakes import mean_mistakes
 from pblab.theory._model import Model
 from pblab.theory._no_theory import NoTheory
 from pblab.theory._slow_memory import first_missed_change
 from pblab.theory._stationary import Stationary
 from pblab.theory._transient import Transient
+
+_LARGER_N = (4, 100)  # factors that are tried, to tell a small N from a divergence
+_LARGEST_N = 10**12
 
 
 class Solution(NamedTuple):
@@ -35,13 +41,28 @@ def solve_teacher(setup: LearningSetup, times: Floats, lambda2: float, closure: 
     t, columns = np.unique(times, return_inverse=True)
     # The arrays are small: more threads gain nothing, and stall when the cores are busy.
     with exclusive(), _blas().limit(limits=1), np.errstate(all="ignore"):
-        moments, rough, end, reason = _solve(Model(setup, lambda2, t[-1]), t, closure)
+        model = Model(setup, lambda2, t[-1])
+        transient = Transient(model, closure)
+        if transient.stays_distorted and transient.end < t[-1]:
+            transient.reason = _why_distorted(setup, model, closure)
+        moments, rough, end, reason = _solve(model, transient, t, closure)
     return Solution(moments[..., columns], rough, end, reason if end < t[-1] else None)
 
 
-def _solve(model: Model, t: Floats, closure: bool) -> Solution:
+def _why_distorted(setup: LearningSetup, model: Model, closure: bool) -> str:
+    """S is the faster the larger N is, so trying that tells whether it would help."""
+    for factor in _LARGER_N:
+        N = min(factor * model.N, _LARGEST_N)
+        source = source_of(dataclasses.replace(setup.source.problem, N=N))
+        with contextlib.suppress(NoTheory):  # a remedy that cannot be read at that N
+            larger = Model(dataclasses.replace(setup, source=source), model.lambda2, model.last)
+            if not Transient(larger, closure).reason:
+                return f"at N = {model.N:,} S is too slow to settle before the student changes. Try N = {N:,}"
+    return "S neither settles nor keeps a normal law, nor does it at a larger N: it diverges, or the runs part ways"
+
+
+def _solve(model: Model, transient: Transient, t: Floats, closure: bool) -> Solution:
     moments = np.full((2, len(QUANTITIES) + model.first_memory.size, t.size), np.nan)
-    transient = Transient(model, closure)
     early = t <= transient.end
     if early.any():
         moments[..., early] = transient.moments(t[early])

@@ -26,3 +26,4 @@ class Request(NamedTuple):
     teachers: Teachers | None
     starmap: Starmap  # how several teachers are solved, and where
     progress: bool | None  # whether the steps on data have a bar
+    as_guide: bool = False  # for a search whose result runs will judge. On data it then goes on where it fails

@@ -118,7 +118,7 @@ def settled_on_rows(setup: LearningSetup) -> tuple[LearningSetup, Maps | None]:
     step_map = remedy.directions(identity)
     require_symmetric(step_map)
     settled = dataclasses.replace(setup, rule=setup.rule.holding(remedy.held_numbers()))
-    return settled, (remedy.transformed(identity), step_map)
+    return settled, (remedy.input_map(), step_map)
 
 
 def rows_of(data: Data, maps: Maps | None) -> Rows:

@@ -39,6 +39,7 @@ class Strain(NamedTuple):
 
     noisy_rows: float = math.inf  # how many rows in effect carry its noise
     giving_up: float = 0.0  # the share of F's slope that is of the wrong sign, so that a worse mistake pulls less
+    forgetting: float = 0.0  # the rate for each example at which its fastest mode forgets the steps' noise
 
 
 class Stage(NamedTuple):
@@ -162,7 +163,8 @@ class RowsFlow:
         with torch.no_grad():
             rounding = 1e-6 * squared_F.sqrt().sum() / table.u.abs().max()  # all the slope that a constant F has
             giving_up = slopes.clamp(min=0).sum() / (slopes.abs().sum() + rounding)
-            return new, means, Strain(_effective_count(squared_F * rows.lengths), giving_up.item())
+            strain = Strain(_effective_count(squared_F * rows.lengths), giving_up.item(), -rate.min().item())
+            return new, means, strain
 
     def _advanced_memory(
         self, memory: Tensor, table: FieldTable, inputs: Inputs, F: Tensor, eta: Tensor, size: int

@@ -30,18 +30,20 @@ Values = dict[str, Tensor]
 
 
 def can_settle(rule: CallableRule) -> bool:
-    """Whether it handles the weights and has a `settle`. If only some of its layers have, there is no theory."""
+    """Whether it handles the weights. If a layer that does has no `settle`, there is no theory."""
     settling = _settling_layers(rule.rule)
-    if not (rule.handles_weights and settling):
+    if not rule.handles_weights:
         return False
-    for method in filter(VECTOR_METHODS.__contains__, rule.methods):
-        for layer in definers(rule.rule, method):
-            if layer not in settling:
-                raise NoTheory(
-                    f"{title_of(layer, method)} changes how the weights learn, and has no settle beside it. "
-                    "The theory follows only a remedy that settles to a linear map"
-                )
-    return True
+    methods = filter(VECTOR_METHODS.__contains__, rule.methods)
+    unsettled = [
+        (layer, method) for method in methods for layer in definers(rule.rule, method) if layer not in settling
+    ]
+    if unsettled:
+        raise NoTheory(
+            f"there is no settle beside {' and '.join(title_of(*each) for each in unsettled)}. The theory follows "
+            "such a method only if it settles to a linear map, and a settle gives its memory by then"
+        )
+    return bool(settling)
 
 
 def _settling_layers(rule: Rule) -> list[Rule]:
@@ -96,6 +98,12 @@ class SettledRemedy:
     def transformed(self, inputs: Tensor) -> Tensor:
         """The input's map, of each row."""
         return torch.cat([self.transform(self.example(block))["xi"] for block in self._blocks(inputs)])
+
+    def input_map(self) -> Tensor:
+        """As a matrix. It is read from the measured vector, since a probe would wake an input that is always 0."""
+        blocks = self._blocks(torch.eye(self.N, dtype=torch.float64))
+        examples = (self.example(block) | {"student": block} for block in blocks)
+        return torch.cat([self.rule.apply("measured_weights", example)["student"] for example in examples]).T
 
     def directions(self, transformed: Tensor) -> Tensor:
         """The step's map, of each row."""

@@ -54,8 +54,8 @@ def solve(
     """The learning curve that the theory predicts, as one row of means. `std(name)` is the spread between runs.
 
     With `lambda2=None` the curve is the average over random teachers. On `Data` it is an approximation, which takes
-    the student as normal over runs. On a finite training set it is sampled, and `meta["errors"]` has its standard
-    errors.
+    the student as normal over runs, and ends where that is known to be over 20% off. On a finite training set it is
+    sampled, and `meta["errors"]` has its standard errors.
 
     Args:
         rule, problem, times, eta, start, weight_decay: As in `simulate`.
@@ -81,8 +81,9 @@ def solve_setup(
     teachers: Teachers | None = None,
     starmap: Starmap = itertools.starmap,
     progress: bool | None = False,
+    as_guide: bool = False,
 ) -> Curves:
     solver = nearest_to(SOLVERS, setup.spec().needs())
     if method not in solver.methods:
         raise ValueError(f"method is {method!r}, but this problem has one theory only. Leave method out.")
-    return solver.solve(Request(setup, t, method, teachers, starmap, progress))
+    return solver.solve(Request(setup, t, method, teachers, starmap, progress, as_guide))

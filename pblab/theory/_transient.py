@@ -48,6 +48,10 @@ _SETTLED_LAG = 0.01
 _BEYOND_DECAY = 30  # S must relax this many times faster than decay alone makes it, as under Hebb's rule it does not
 _NEGLIGIBLE_ALONG_A = 1e-3  # a share of the student's or the teacher's squared length
 
+# A settled remedy knows the mean input's direction. A real one does only after many times σ²/a² examples, and until
+# then learns along it at the full rate. The curve ends where that could move θ² by this share, and E_g by about 3%.
+_UNKNOWN_MEAN = 0.012
+
 # Updates are too rare for a mean flow below both so many in N examples, and this share of the examples.
 _RARE_PER_UNIT_TIME = 10
 _RARE_SHARE = 0.05
@@ -64,6 +68,7 @@ class Transient:
         settled: Whether phase III takes over there. `variables` are then those of that time.
         rough: The span of times at which it is an approximation, if any.
         reason: Why there is no theory after `end`, if so.
+        stays_distorted: Whether that is because S neither settles nor keeps a normal law.
         path: The states that it has passed.
     """
 
@@ -74,6 +79,7 @@ class Transient:
         self.settled = False
         self.rough: list[float] | None = None
         self.reason: str | None = None
+        self.stays_distorted = False
         self.path: list[State] = [mean_state(0.0, self.variables)]
         self.stragglers = Stragglers(model)
         self._model = model
@@ -105,6 +111,7 @@ class Transient:
 
     def _follow(self) -> None:
         for t, variables, now in self._solution():
+            self._require_known_mean(t, variables)
             self._note_approximation(t, now)
             self.end = t
             self.variables = variables
@@ -113,10 +120,26 @@ class Transient:
             if self._has_settled(now):
                 self.settled = True
                 return
-            if self._stays_distorted():
-                raise NoTheory("S neither settles nor keeps a normal law: it diverges, or the runs part ways")
+            if self._has_long_been_distorted():
+                self.stays_distorted = True
+                raise NoTheory("S neither settles nor keeps a normal law")
             if t >= self._model.last and not self._must_look_ahead(now):
                 return
+
+    def _require_known_mean(self, t: float, variables: Floats) -> None:
+        model = self._model
+        state = mean_state(t, variables)
+        if not (model.bias and state.J and state.theta and t <= model.last):
+            return
+        R, d, _, _ = variables[STUDENT]
+        left_along_A = (model.b - (model.b * R + model.c * d) / state.J) / state.theta
+        time_to_know = (model.sigma / model.bias_length) ** 2
+        time_unknown = time_to_know * math.log1p(t / time_to_know)
+        if abs(1 - min(model.gains.share_along, 2)) * left_along_A**2 * min(2 * time_unknown, 1) > _UNKNOWN_MEAN:
+            raise NoTheory(
+                f"its remedy needs many times 1/a² = {model.bias**-2:,.0f} examples to find the mean input's "
+                "direction, and the student has much to learn along it. A larger N or a stronger bias helps"
+            )
 
     def _note_approximation(self, t: float, now: Flow) -> None:
         """For the step from `end` to t."""
@@ -132,7 +155,7 @@ class Transient:
     def _is_rough_now(self) -> bool:
         return self.rough is not None and self.rough[1] == self.end
 
-    def _stays_distorted(self) -> bool:
+    def _has_long_been_distorted(self) -> bool:
         latest = _MOST_TIME_DISTORTED * self._distorted_since + _MOST_EXAMPLES_DISTORTED / self._model.N
         return self._change_while_distorted > _MOST_CHANGE_DISTORTED or self.end > latest
 
@@ -171,7 +194,7 @@ class Transient:
         variables = self.variables
         now = flow(model, 0.0, variables)
         if self._single_mistakes_decide(now):
-            raise NoTheory("the start is so near the teacher that single mistakes decide the curve")
+            raise NoTheory("the start is so near the teacher that single mistakes decide the curve. A larger N helps")
         for count in range(1, _MOST_SINGLE + 1):
             variables = variables + now.slope / model.N
             _require_finite(variables)

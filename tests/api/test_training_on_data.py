@@ -26,9 +26,10 @@ def weights(rule):
 @pytest.mark.parametrize(("rule", "objective"), [("network", "E_g"), ("network+standardised", "E_online")])
 def test_other_test_rows_change_only_the_test_error(rule, objective):
     right, flipped = (train(rule, raw(sign), 3, objective=objective, **OPTIONS) for sign in (1, -1))
-    assert weights(right.rule) == weights(flipped.rule) and right.value == flipped.value < 0.99 * right.history[0]
+    assert weights(right.rule) == weights(flipped.rule) and right.value == flipped.value
+    assert min(right.history) < 0.99 * right.history[0]
     assert right.E_g == pytest.approx(1 - flipped.E_g)
-    assert right.value == pytest.approx(min(right.history), rel=0.02)
+    assert (right.value, right.E_g) == (right.simulated.value.mean, right.simulated.E_g.mean)
     curves = simulate(right.rule, raw(), [3], runs=64)
     assert right.simulated.E_g == (curves.mean("E_g")[0], curves.sem("E_g")[0])
     assert right.simulated.value.mean == curves.mean("E_t" if objective == "E_g" else objective)[0]
@@ -37,7 +38,12 @@ def test_other_test_rows_change_only_the_test_error(rule, objective):
 def test_one_rule_for_data_and_the_model():
     trained = train("network", [raw(), Problem()], 2, steps=1)
     assert trained.E_g[1] == trained.value[1] and trained.simulated[1] is None
-    assert trained.simulated[0].value.mean == pytest.approx(trained.value[0], rel=0.1)
+    assert trained.simulated[0].value.mean == trained.value[0]
+
+
+def test_without_a_test_part_there_is_no_test_error():
+    trained = train("network", small_data(600), 1, steps=1)
+    assert np.isnan(trained.E_g) and 0 < trained.value < 0.5
 
 
 def test_a_gain_that_the_simulation_does_not_bear_out(monkeypatch):
@@ -84,5 +90,5 @@ def test_the_classifier_says_when_it_cannot_know_the_scale():
 def test_the_command(cli):
     status, out, _ = cli("train network --data breast_cancer --test 0.25 --t-max 5 --steps 2 --out run")
     trained = train("network", Data.read("breast_cancer", test=0.25), 5, steps=2)
-    assert status == 0 and f"to {trained.value:.5g}." in out and f"to {trained.simulated.E_g}." in out
+    assert status == 0 and f"to {trained.simulated.value}." in out and f"to {trained.simulated.E_g}." in out
     assert weights(pblab.load_rule("run")) == weights(trained.rule)

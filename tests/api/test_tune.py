@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from support import small_data
 
 import pblab
@@ -55,9 +56,38 @@ def test_on_data_it_lowers_the_error_of_rows_that_were_held_out():
     part = without_test_part(data, 0.25, 0)
     assert sorted(map(tuple, [*part.inputs, *part.test_inputs])) == sorted(map(tuple, data.inputs))
     assert part.test_labels.size == 150 and part.test_labels.mean() == pytest.approx(data.labels.mean(), abs=0.01)
-    best = tune("logistic", data, 3)
+    best = tune("logistic", data, 3, method="theory")
     errors = [pblab.theory.solve("logistic", part, [3], eta=k * best.eta).E_g[0, 0] for k in (1, 0.5, 2)]
-    assert best.method == "theory" and best.value == errors[0] == min(errors)
+    assert errors[0] == min(errors)
+    assert best.value == pblab.simulate("logistic", part, [3], eta=best.eta, runs=range(32, 64)).mean("E_g")[0]
+    assert np.isnan(best.E_g)
+
+
+@pytest.mark.filterwarnings("ignore:The search")
+@pytest.mark.parametrize(("method", "chosen_by"), [("auto", "simulation"), ("theory", "theory")])
+def test_on_data_every_error_comes_from_runs(method, chosen_by):
+    """The theory is far off on these inputs, which have heavy tails."""
+    inputs = np.exp(np.random.default_rng(0).normal(size=(2000, 20)))
+    data = pblab.Data(inputs, inputs[:, :10].sum(1) > inputs[:, 10:].sum(1), test=0.25, intercept=True)
+    best = tune("adatron+standardised", data, 10, method=method)
+    fresh = pblab.simulate(best.rule, data, [10], eta=best.eta, runs=range(32, 64))
+    assert (best.method, best.E_g, best.E_g_sem) == (chosen_by, fresh.mean("E_g")[0], fresh.sem("E_g")[0])
+
+
+def test_without_validation_it_lowers_the_training_error():
+    best = tune("logistic", small_data(600), 3, validation=0)
+    fresh = pblab.simulate("logistic", small_data(600), [3], eta=best.eta, runs=range(32, 64))
+    assert best.value == fresh.mean("E_t")[0]
+
+
+@pytest.mark.parametrize("parameters", [(), ["gain"]])
+def test_the_theory_searches_all_the_bounds_before_it_gives_up(parameters):
+    def strong(J, u, T, gain=30.0):
+        return gain * torch.relu(-u * T)
+
+    problem = Problem(N=500, bias=0.5, lambda2=0.287)
+    best = tune(strong, problem, 3, method="theory", parameters=parameters)
+    assert best.value == pytest.approx(tune("adatron", problem, 3).value, rel=0.01)
 
 
 @pytest.mark.slow

@@ -159,7 +159,8 @@ def test_an_experiments_help_has_its_own_options(cli):
     [
         ("--test 0.2 --order shuffled --epochs 1", False, False),
         ("--test 0.2 --order given --epochs 1.1", False, True),
-        ("--epochs 1", True, True),
+        ("--epochs 1", True, False),
+        ("--epochs 1 --order random", True, True),
     ],
 )
 def test_an_error_on_rows_that_were_learned_is_named_as_such(cli, command, options, has_no_test, repeats):
@@ -175,7 +176,7 @@ def test_a_first_cell_that_fails_does_not_hide_those_caveats():
 
     data = pblab.Data.read("iris", positive=0)
     with pytest.warns(RuntimeWarning, match="failed"):
-        study = pblab.sweep([fails_while_learning, "hebb"], [5], problem=data, runs=2, engine="torch", theory=False)
+        study = pblab.sweep([fails_while_learning, "hebb"], [50], problem=data, runs=2, engine="torch", theory=False)
     assert [row["status"] for row in study.rows] == ["failed", "ok"]
     assert "no test part" in str(study) and "more than once" in str(study)
 

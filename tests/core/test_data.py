@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.linear_model import Perceptron, SGDClassifier
-from support import assert_engines_agree, assert_identical, events, small_data
+from support import ROOT, assert_engines_agree, assert_identical, events, small_data
 
 import pblab
 from pblab import Data, Start, compare, simulate
@@ -35,7 +35,7 @@ def test_the_weights_are_scikit_learns(engine):
     ):
         curves = simulate(rule, data, [360 / data.N], eta=0.5, start=Start(Q=0), weight_decay=decay, engine=engine)
         np.testing.assert_allclose(curves.student, peer.fit(data.inputs, data.labels).coef_, rtol=1e-9)
-        assert curves.E_g[0, 0] == curves.E_t[0, 0] == pytest.approx(1 - peer.score(data.inputs, data.labels))
+        assert curves.E_t[0, 0] == pytest.approx(1 - peer.score(data.inputs, data.labels))
 
 
 @pytest.mark.parametrize("order", ["random", "shuffled", "given"])
@@ -197,19 +197,32 @@ def test_compare_gives_gaps_and_no_verdict(digits):
     assert agreement.gaps["E_g"][-1] == pytest.approx(100 * (agreement.theory.E_g[0, -1] / curves.mean("E_g")[-1] - 1))
 
 
-def test_the_theory_warns_where_it_is_known_to_fail():
-    with pytest.warns(RuntimeWarning, match="assumes the order random"):
-        pblab.theory.solve("perceptron", small_data(1000, order="given"), 1)
-    with pytest.warns(RuntimeWarning, match="nears 0"):
-        pblab.theory.solve("perceptron", Data.read("digits", positive=0), 100)
+@pytest.mark.parametrize("order", [{}, {"order": "random"}])
+def test_by_default_one_epoch_on_coin_flips_errs_on_half(order):
+    generator = np.random.default_rng(0)
+    data = Data(generator.normal(size=(400, 400)), generator.integers(2, size=400), **order)
+    curves = simulate("perceptron", data, [data.epoch], start=Start(Q=0), runs=8)
+    assert (abs(curves.mean("E_online")[0] - 0.5) < 4 * 0.5 / 400**0.5) == (not order)
 
 
-def test_a_small_set_is_warned_of_by_its_few_wrong_rows_and_not_by_a_small_error():
-    curves = simulate("perceptron", small_data(N=3, count=30), [0, 1], runs=64)
-    assert curves.mean("E_t")[0] > 0.3
-    report = str(compare(curves))
-    assert "By t = 0 the theory has under 20 of 30 training rows wrong" in report
-    assert "By t = 0 the runs have under 20 training rows wrong" in report
+def test_without_a_test_part_the_training_error_goes_by_its_own_name(cli):
+    status, out, _ = cli("run hebb logistic --data digits --positive 1,3,5 --t-max 2 --runs 4 --out o")
+    assert status == 0 and "E_t" in out and out.count("E_g") == out.count("no test part, and so no E_g") == 1
+    study = pblab.load("o")
+    curves = study.curves("logistic")
+    assert np.isnan([curves.E_g[0], curves.theory.E_g[0]]).all() and np.isnan(study.rows[1]["E_g"])
+    assert study.rows[1]["E_t_theory"] == curves.theory.E_t[0, -1]
+    assert study.paired("hebb")[1]["difference"] == pytest.approx(study.rows[1]["E_t"] - study.rows[0]["E_t"])
+    assert study.plot().axes[0].get_ylabel() == curves.plot().axes[0].get_ylabel() == "$E_t$"
+    for run in ("simulation", "theory"):
+        tags = events(f"o/logistic/{run}")
+        assert "loglog/log10_E_t" in tags and not [tag for tag in tags if "E_g" in tag]
+    assert "final/E_t" in events("o/logistic/simulation")
+
+
+def test_a_run_that_version_0_2_stored_keeps_its_test_error():
+    curves = pblab.load(ROOT / "tests/data/format2/data")
+    assert "test_set" not in curves.meta and curves.plot("E_g").axes[0].get_ylabel() == "$E_g$"
 
 
 def test_decay_shrinks_the_students_variance_in_the_theory():

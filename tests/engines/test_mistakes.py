@@ -86,12 +86,13 @@ def test_reduced_and_the_theory_agree_with_fused(rule):
     assert distance(fused, theory) > 4
 
 
-@pytest.mark.parametrize("problem", [Problem(noise=0.2), Problem(N=200, bias=0.5), small_data(2000)])
+@pytest.mark.parametrize("problem", [Problem(noise=0.2), Problem(N=200, bias=0.5), small_data(2000, order="random")])
 def test_the_theorys_count_is_the_sum_of_its_errors_whatever_the_times(problem):
     noise = getattr(problem, "noise", 0)
     every = pblab.theory.solve("logistic", problem, np.arange(20 * problem.N + 1) / problem.N)
     last = pblab.theory.solve("logistic", problem, [20])
-    assert last.mistakes[0, 0] == pytest.approx((noise + (1 - 2 * noise) * every.E_g[0, :-1]).sum(), rel=2e-3)
+    errors = every.E_g if every.E_t is None else every.E_t
+    assert last.mistakes[0, 0] == pytest.approx((noise + (1 - 2 * noise) * errors[0, :-1]).sum(), rel=2e-3)
     assert every.mistakes[0, 0] == 0 and np.isnan(every.E_online[0, 0]) and np.isnan(last.std("mistakes")).all()
 
 

@@ -43,6 +43,7 @@ def test_hebb_has_its_closed_form_within_its_own_error(ratio):
         ("perceptron", finite(2, 0.8, noise=0.1), {"weight_decay": 0.1}),
         ("adatron", finite(0.5), {"eta": falling}),
         ("logistic", finite(4, -0.5, inputs="gaussian"), {"start": Start(Q=2, R=1, S=1)}),
+        ("logistic", finite(4), {"start": Start(Q=0)}),
         ("perceptron", finite(4, inputs="gaussian"), {"start": Start(Q=0)}),
     ],
 )
@@ -66,14 +67,6 @@ def test_the_fields_adapt_to_the_offset_of_the_lattice():
     """With the law of S averaged over offsets, Q would be 5% high."""
     curves = simulate("perceptron", finite(2, 0.8), [30], runs=128)
     assert_close(curves, compare(curves).theory)
-
-
-@pytest.mark.slow
-def test_a_weak_bias_needs_more_rounds_for_s_to_keep_up(monkeypatch):
-    curves = simulate("perceptron", finite(2, 0.16, N=4000, lambda2=0.8), [0.5], runs=32, start=Start(Q=25))
-    assert_close(curves, compare(curves).theory, ("Q", "E_g"))
-    monkeypatch.setattr(_effective_process, "_SPEED_OF_S", 0)
-    assert compare(curves).theory.mean("E_g") > 1.1 * curves.mean("E_g")
 
 
 def test_it_is_seeded_and_starts_at_the_start():

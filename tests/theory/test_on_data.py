@@ -67,7 +67,7 @@ def test_late_steps_stay_stable(monkeypatch):
     assert theory.solve("logistic", data, [3000]).E_t[0] == pytest.approx(expected, rel=0.1)
     monkeypatch.setattr(_implicit_step, "_OVERSHOOTS", (1e30, 2e30))
     with pytest.warns(RuntimeWarning, match="steps swing"):
-        assert theory.solve("logistic", data, [3000]).E_t[0] > 1.3 * expected
+        assert np.isnan(theory.solve("logistic", data, [3000]).E_t[0])
 
 
 def test_the_units_of_the_inputs_do_not_matter():
@@ -79,7 +79,8 @@ def test_the_units_of_the_inputs_do_not_matter():
 
 def test_the_test_error_is_the_training_error_on_the_same_rows():
     data = small_data(500)
-    curves = theory.solve("adatron+standardised", Data(data.inputs, data.labels, test=(data.inputs, data.labels)), 5)
+    curves = theory.solve("adatron+standardised", Data(data.inputs, data.labels, test=(data.inputs, data.labels)), [8])
+    assert np.isfinite(curves.E_g).all()
     np.testing.assert_allclose(curves.E_g, curves.E_t, rtol=1e-4)
 
 
@@ -91,13 +92,61 @@ def test_many_rows_are_sampled(monkeypatch):
     assert 0 < abs(sampled - whole) < 4 * np.sqrt(whole / 20_000)
 
 
-def test_it_cautions_where_it_is_known_to_fail(digits):
-    def bump(J, u, T):
-        return torch.exp(-8 * (u * T / J) ** 2)
+def bump(J, u, T):
+    return torch.exp(-8 * (u * T / J) ** 2)
 
-    for rule, words in (("adatron+standardised", "a few rows carry"), (bump, "pulls less on worse mistakes")):
-        with pytest.warns(RuntimeWarning, match=words):
-            assert gaps(rule, digits, [10]).max() > 0.2
+
+def wide(order="shuffled", **options):
+    """Three rows for each input, and a few wrong labels."""
+    generator = np.random.default_rng(0)
+    inputs = generator.normal(size=(1200, 400))
+    return Data(inputs, inputs[:, :3].sum(1) + 0.5 * generator.normal(size=1200) > 0, order=order, **options)
+
+
+def odd_digits(order):
+    return Data.read("digits", positive=[1, 3, 5, 7, 9], intercept=True, order=order)
+
+
+@pytest.mark.parametrize(
+    ("rule", "data", "t", "words"),
+    [
+        ("adatron+standardised", odd_digits("shuffled"), 10, "a few rows carry"),
+        (bump, odd_digits("shuffled"), 10, "pulls less on worse mistakes"),
+        ("hebb", odd_digits("shuffled"), 27, "Use the order random"),
+        ("perceptron", wide(), 25, "under 100 of the 1,200 training rows are wrong"),
+        ("perceptron", Data.read("wine", positive=0, order="given"), 10, "Use shuffled"),
+        ("perceptron", Data.read("digits", positive=0), 200, "under 20 of"),
+    ],
+)
+def test_it_ends_where_it_would_be_over_a_fifth_off(rule, data, t, words):
+    with pytest.warns(RuntimeWarning, match=words):
+        assert np.isnan(theory.solve(rule, data, [t]).E_t).all()
+    curves = simulate(rule, data, [t], runs=200_000 // data.N)
+    guide = theory.error_at(rule, data, t).item()
+    assert abs(guide - curves.mean("E_t")[0]) > 0.2 * curves.mean("E_t")[0] + 3 * curves.sem("E_t")[0]
+
+
+def test_it_goes_on_where_the_order_does_not_matter():
+    assert gaps("hebb", odd_digits("random"), [27]).max() < 0.05
+    assert gaps("hebb+centred", odd_digits("shuffled"), [27]).max() < 0.05
+
+
+@pytest.mark.parametrize(("rule", "examples"), [("logistic+standardised", 50), ("logistic+centred", 126)])
+def test_under_a_remedy_it_begins_once_that_has_settled(rule, examples, digits):
+    with pytest.warns(RuntimeWarning, match="begins at t = "):
+        curve = theory.solve(rule, digits, np.array([1, 1.1, 5, 5.1]) * examples / digits.N - 0.02)
+    assert np.isfinite(curve.E_t[0]).tolist() == [False, True, True, True] and np.isnan(curve.J).all()
+    assert np.isfinite(curve.E_online[0]).tolist() == [False, False, False, True]
+
+
+def test_an_input_that_is_0_in_training_does_not_move_the_test_error():
+    data = small_data(1000, test=0.3)
+    errors = []
+    for value in (0, 1):
+        inputs = np.column_stack([data.inputs, 0 * data.labels])
+        test = np.column_stack([data.test_inputs, value + 0 * data.test_labels]), data.test_labels
+        errors.append(theory.solve("logistic+standardised", Data(inputs, data.labels, test=test), [10]).E_g[0, 0])
+    assert errors[0] == pytest.approx(errors[1], rel=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*theory")
@@ -106,7 +155,7 @@ def test_it_cautions_where_it_is_known_to_fail(digits):
 def test_a_stored_theory_of_an_earlier_release_is_solved_again(name):
     shutil.copytree(ROOT / "tests/data/format2" / name, "run")
     stored = pblab.load("run")
-    assert is_outdated(stored.theory) == bool(name == "data" or stored.theory.meta["no_theory"])
+    assert is_outdated(stored.theory)
     again = STORED[name](stored.t, out="run")
     fresh = STORED[name](stored.t, out="fresh")
     np.testing.assert_array_equal(again.E_g, stored.E_g)
@@ -118,23 +167,23 @@ def test_a_stored_theory_of_an_earlier_release_is_solved_again(name):
 @pytest.mark.parametrize("rule", ["logistic", "bayes", "network", "logistic+centred"])
 def test_the_gradient_is_that_of_solve_on_the_training_rows(rule, objective, digits):
     eta = torch.tensor(0.4, dtype=torch.float64, requires_grad=True)
-    error = theory.error_at(rule, digits, 2, eta=eta, objective=objective)
+    error = theory.error_at(rule, digits, 10, eta=eta, objective=objective)
     error.backward()
     name = "E_t" if objective == "E_g" else objective
-    low, here, high = (theory.solve(rule, digits, [2], eta=x).mean(name)[0] for x in (0.39, 0.4, 0.41))
+    low, here, high = (theory.solve(rule, digits, [10], eta=x).mean(name)[0] for x in (0.39, 0.4, 0.41))
     assert error.item() == pytest.approx(here, rel=1e-3)
     assert eta.grad.item() == pytest.approx((high - low) / 0.02, rel=0.03)
 
 
 def test_the_gradient_for_a_networks_weight(digits):
     rule = pblab.load_rule("network+centred")
-    theory.error_at(rule, digits, 2).backward()
+    theory.error_at(rule, digits, 3).backward()
     weight = rule.rule.offsets[2]
     slope = weight.grad[0].item()
     errors = []
     for change in (-0.02, 0.04):
         weight.data[0] += change
-        errors.append(theory.solve(rule, digits, [2]).E_t[0, 0])
+        errors.append(theory.solve(rule, digits, [3]).E_t[0, 0])
     assert slope == pytest.approx(np.diff(errors)[0] / 0.04, rel=0.03)
 
 

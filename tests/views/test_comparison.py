@@ -123,14 +123,14 @@ def test_an_error_of_0_has_a_mark_on_a_logarithmic_axis(quantity):
     axes = figure.axes[0]
     (marks,) = [line for line in axes.lines if line.get_marker() == "v"]
     assert axes.get_yscale() == "log" and any("exactly 0" in text for text in legend_of(figure))
-    np.testing.assert_array_equal(marks.get_xdata(), curves.t[curves.mean("E_g") == 0])
+    np.testing.assert_array_equal(marks.get_xdata(), curves.t[curves.mean("E_t") == 0])
 
 
 def test_a_band_on_a_logarithmic_axis_ends_where_it_would_reach_0():
     study = sweep("perceptron", 100, problem=separable(), runs=4, theory=False)
     axes = study.plot().axes[0]
     (band,) = axes.collections
-    assert axes.get_yscale() == "log" and (study.curves(0).mean("E_g") == 0).any()
+    assert axes.get_yscale() == "log" and (study.curves(0).mean("E_t") == 0).any()
     assert min(path.vertices[:, 1].min() for path in band.get_paths()) > 1e-6
 
 
