@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 import pblab
+from pblab._core.curves import error_name
+from pblab._views.text import cell_text, figure_text
 
 Size = TypeVar("Size")
 _STYLE: dict[Any, Any] = {
@@ -93,13 +95,22 @@ class Experiment:
         study.plot(quantity, axes)
         for k, row in enumerate(study.rows):
             curves = study.curves(k)
-            self._keep(row["folder"], curves.t, curves.mean(quantity), curves.sem(quantity))
+            drawn = error_name(curves) if quantity == "E_g" else quantity
+            series = row["folder"] if drawn == quantity else f"{row['folder']} {drawn}"
+            self._keep(series, curves.t, curves.mean(drawn), curves.sem(drawn))
             if curves.theory:
-                self._keep(f"{row['folder']} theory", curves.t, curves.theory.mean(quantity), np.nan)
+                self._keep(f"{series} theory", curves.t, curves.theory.mean(drawn), np.nan)
+
+    @staticmethod
+    def text(name: str) -> str:
+        """A user's text, such as a file's name, as a title or a label that matplotlib shows as it is."""
+        return figure_text(name)
 
     def _keep(self, series: str, x: ArrayLike, y: ArrayLike, error: ArrayLike) -> None:
         columns = np.broadcast_arrays(np.atleast_1d(x), y, error)
-        self._rows += [{"series": series, "x": a, "y": b, "error": c} for a, b, c in zip(*columns, strict=True)]
+        self._rows += [
+            {"series": cell_text(series), "x": a, "y": b, "error": c} for a, b, c in zip(*columns, strict=True)
+        ]
 
     def report(self, finding: str, holds: bool | np.bool_ | None = None) -> None:
         """Prints a finding. With `holds` it ends in [holds] or [FAILS], unless the size is the quick one."""

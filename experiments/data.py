@@ -63,7 +63,10 @@ def main() -> None:
         both = f"± {error[-1]:.4f} over runs, and ± {sampling:.4f} from the test rows"
         experiment.report(f"scikit-learn's {peer.__name__}, with its defaults: {mean[-1]:.4f} {both}")
     axes.set(
-        ylabel="test error", yscale="linear", ylim=(0, None), title=f"{data.name}, bias {data.bias:.2f}, {runs} runs"
+        ylabel="test error",
+        yscale="linear",
+        ylim=(0, None),
+        title=f"{experiment.text(data.name)}, bias {data.bias:.2f}, {runs} runs",
     )
     axes.legend(title="dots: simulation; colour lines: approximate theory", title_fontsize=8, fontsize=8)
     figure.set_size_inches(6.4, 4.4)

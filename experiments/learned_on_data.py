@@ -99,7 +99,7 @@ def main() -> None:
             experiment.plot(axes, f"{name}, {learner}", 100 * values.mean(1), rows, "C0o", ms=3, alpha=0.6)
             experiment.plot(axes, f"{name}, {learner}, mean", 100 * values.mean(), place, "k|", ms=14)
         axes.set_yticks(range(len(errors)), list(errors) if axes is figure.axes[0] else [])
-        axes.set(xlabel=f"test error at $t$ = {t:g} in %, by split", title=name, xlim=(0, None))
+        axes.set(xlabel=f"test error at $t$ = {t:g} in %, by split", title=experiment.text(name), xlim=(0, None))
         axes.invert_yaxis()
     experiment.save(figure)
 

@@ -149,7 +149,7 @@ def one_pass_over_each(experiment: Experiment, axes: Any) -> None:
 
     ratios = shares / shares[learners.index(OURS)]
     for name, column, marker in zip(table, ratios.T, "os^vD<>PX*" * len(table), strict=False):
-        experiment.plot(axes, name, column, range(len(learners)), marker, ms=3.5, label=name)
+        experiment.plot(axes, name, column, range(len(learners)), marker, ms=3.5, label=experiment.text(name))
     axes.axvline(1, color="k", linewidth=0.6)
     axes.set(xscale="log", xlabel=f"mistakes over those of {OURS}", title="one pass over raw data")
     axes.set_xticks([0.7, 1, 2, 3, 5, 10], ["0.7", "1", "2", "3", "5", "10"])

@@ -3,8 +3,9 @@ import csv
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, small_data
 
 from pblab.experiments.gpu import fewest_runs_to_win
 
@@ -32,6 +33,19 @@ def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
             assert len([float(row["y"]) for row in csv.DictReader(file)]) > 10
         assert name in ("benchmark", "classifier", "gpu") or list(folder.rglob("simulation/events.out.tfevents.*"))
     assert name != "demo" or ("Hebb fails under bias" in out and out.count("learns") == 2)
+
+
+@pytest.mark.usefixtures("no_figure")
+@pytest.mark.parametrize("name", ["data", "online", "learned_on_data"])
+@pytest.mark.slow
+def test_a_files_name_stays_text(cli, name):
+    data = small_data(200)
+    file = r"=1+$\broken$.npz"
+    np.savez(file, X=data.inputs, y=data.labels)
+    with matplotlib.rc_context():
+        assert cli(f"experiment {name} --quick --out o --data '{file}' --positive 1")[0] == 0
+    with Path(f"o/{name}.csv").open(encoding="utf-8") as table:
+        assert not [row for row in csv.DictReader(table) if row["series"].startswith("=")]
 
 
 @pytest.mark.parametrize(

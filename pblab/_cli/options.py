@@ -106,10 +106,14 @@ def model_options(many: bool = False) -> Decorator:
 
 
 _DATA_OPTIONS = (
-    click.option("--data", metavar="FILE", help="Learn from a CSV, TSV, .npz or LIBSVM file, or a set such as digits."),
+    click.option(
+        "--data", metavar="FILE", help="Learn from a CSV, ARFF, .npz or LIBSVM file, or a set such as digits."
+    ),
     click.option("--label", metavar="COLUMN", help="The labels' column, by name or index from 0; by default the last."),
     click.option("--positive", multiple=True, metavar="LABEL", help="The labels that are +1, as in --positive 1,3,5."),
     click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out."),
+    click.option("--keep", multiple=True, metavar="COLUMN", help="A column that is an input, though it numbers rows."),
+    click.option("--decimal", metavar="MARK", help="The file's decimal mark, where that is in doubt."),
     click.option("--header/--no-header", default=None, help="Whether the file has one, where that is in doubt."),
     click.option("--test", metavar="SHARE|FILE", help="The test part: a share of the rows, or a second file."),
     number_option("--split", 0, "The seed of the shuffle that sets that share aside."),
@@ -118,7 +122,7 @@ _DATA_OPTIONS = (
     click.option("--scale/--no-scale", default=True, help="Give the data a mean square of 1."),
     click.option("--intercept", is_flag=True, help="Append an input that is always 1."),
 )
-_PASSED_TO_DATA = ("label", "drop", "header", "split", "order", "scale", "intercept")
+_PASSED_TO_DATA = ("label", "drop", "keep", "decimal", "header", "split", "order", "scale", "intercept")
 progress_option = click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
 
 engine_options = _stacked(

@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 
 from pblab._core.labels import Class, listing, positive_classes
 from pblab._core.problem import MAX_TRAINING_SET
-from pblab._core.table import Table, are_row_numbers
-from pblab._core.validation import Floats, Integers, one_of, real, require_memory, warn, whole
+from pblab._core.table import Table
+from pblab._core.validation import Floats, Integers, as_list, one_of, real, require_memory, warn, whole
 
 ORDERS = ("random", "shuffled", "given")
 MAX_THEORY_N = 5000  # the eigenvectors then take about half a minute, and the matrices 1.6 GB
 _DOMINANT = 0.99  # a column's share of the inputs' square. The wine data's largest true input has 0.98
-_FEWEST_NUMBERED = 20  # rows. Fewer distinct whole numbers may well be measurements
 _BLOCK = 2**20  # numbers that are handled at once, so that no step needs another copy of the matrix
 _ROWS_AT_ONCE = 4096  # likewise for a covariance, whose products need many rows to be fast
 
@@ -30,7 +29,8 @@ class Data:
 
     Args:
         inputs: A matrix with a row for each example: an array, a tensor, a DataFrame or a sparse matrix.
-        labels: A number or a text for each row. Letter case and surrounding spaces do not count.
+        labels: A number or a text for each row. Letter case and surrounding spaces do not count. If both come from
+            pandas, their indices must say which belong together.
         test: The share of the rows to set aside, or a pair (inputs, labels). Named columns are matched by name.
         positive: The label or labels that are +1. With exactly two labels it is by default the greater.
         scale: Divide all inputs by the one number that gives the training inputs a mean square of 1.
@@ -38,6 +38,7 @@ class Data:
         order: "shuffled" goes through a new permutation in each epoch, "given" goes through the rows as they are, and
             "random" draws with replacement.
         split: The seed of the shuffle that sets the share `test` aside.
+        keep: Columns, by name or index, that are inputs although they number the rows. Any other such is refused.
 
     Attributes:
         inputs, labels, test_inputs, test_labels: Read-only float64 arrays, as the rules see them. Labels are ±1.
@@ -62,12 +63,15 @@ class Data:
         intercept: bool = False,
         order: str = "shuffled",
         split: int = 0,
+        keep: Any = (),
     ) -> None:
         self.order = one_of("order", order, ORDERS)
         self.name = "data"
         self._intercept = bool(intercept)
-        table = _as_table("The inputs", inputs, labels)
-        training, *held = parts = _parts(table, test, whole("split", split, 0, 2**32 - 1))
+        kept = as_list(keep)
+        table = _as_table("The inputs", inputs, labels, kept)
+        table.require_no_row_numbers(kept)
+        training, *held = parts = _parts(table, test, whole("split", split, 0, 2**32 - 1), kept)
         chosen = positive_classes(table.labels.found(), positive)
         _warn_of_none(table.labels.found(), chosen)
 
@@ -82,7 +86,7 @@ class Data:
         for part in held:
             part.copy_to(self._features[self._count :])
         self._finish(scale)
-        self._notes = (*_decisions(parts, chosen), *self._likely_identifiers(table))
+        self._notes = (*_decisions(parts, chosen), *self._dominant_column(table))
 
     @classmethod
     def read(
@@ -92,20 +96,25 @@ class Data:
         label: str | int | None = None,
         drop: Any = (),
         header: bool | None = None,
+        decimal: str | None = None,
         **options: Any,
     ) -> Data:
-        """The data in a CSV, TSV, `.npz` or LIBSVM file, or one of scikit-learn's bundled sets, such as "digits".
+        """The data in a CSV, TSV, ARFF, `.npz` or LIBSVM file or pipe, or a set of scikit-learn, such as "digits".
 
         Args:
             label: The name of the labels' column, or its index from 0. By default it is the last.
             drop: Columns to leave out, by name or index.
             header: Whether the table begins with its columns' names, for a file that leaves doubt.
+            decimal: Its decimal mark, "." or ",", likewise. The other mark then groups digits.
             options: Those of `Data`. `test` may also be the path of a second file.
         """
         from pblab._store.reading.formats import read_tables  # pandas takes a while to import
 
         test_file = options.pop("test") if isinstance(options.get("test"), str | os.PathLike) else None
-        table, *others = read_tables(path, test_file, label, drop, header)
+        keep = as_list(options.get("keep"))
+        table, *others = read_tables(
+            path, test_file, label=label, drop=as_list(drop), header=header, keep=keep, decimal=decimal
+        )
         if others:
             options["test"] = (others[0], others[0].labels)
         data = cls(table, table.labels, **options)
@@ -198,23 +207,16 @@ class Data:
             _, products = _moments(self.inputs, np.ones(self._count, bool))
         return float(np.trace(products) ** 2 / (products**2).sum())
 
-    def _likely_identifiers(self, table: Table) -> list[str]:
-        """Warns of each. A rule would see hardly anything but a dominant column, and an index may betray the label."""
+    def _dominant_column(self, table: Table) -> Iterator[str]:
+        """A rule would see hardly anything else."""
         training = self._features[: self._count]
-        if training.shape[1] < 2:
-            return []
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             squares = np.einsum("ij,ij->j", training, training)
             shares = squares / squares.sum()
-        signs = {}
-        if table.names and len(table.inputs) >= _FEWEST_NUMBERED and are_row_numbers(table.inputs[:, 0]):
-            signs[0] = "numbers the rows"
-        if shares.max() > _DOMINANT:
-            signs[int(shares.argmax())] = f"holds {shares.max():.2%} of the inputs' square"
-        notes = [f"column {table.column_name(column)} {sign}" for column, sign in signs.items()]
-        for note in notes:
+        if shares.size > 1 and shares.max() > _DOMINANT:
+            note = f"column {table.column_name(int(shares.argmax()))} holds {shares.max():.2%} of the inputs' square"
             warn(f"The {note}, as an identifier would. If it is one, leave it out with drop or --drop.")
-        return notes
+            yield note
 
 
 class _Part(NamedTuple):
@@ -227,11 +229,12 @@ class _Part(NamedTuple):
             target[first : first + size] = self.table.inputs[self.rows[first : first + size]]
 
 
-def _as_table(title: str, inputs: Any, labels: Any) -> Table:
-    return inputs if isinstance(inputs, Table) else Table.of(title, inputs, labels)
+def _as_table(title: str, inputs: Any, labels: Any, keep: list[str | int]) -> Table:
+    table = inputs if isinstance(inputs, Table) else Table.of(title, inputs, labels)
+    return table.without_index(keep)
 
 
-def _parts(table: Table, test: Any, split: int) -> list[_Part]:
+def _parts(table: Table, test: Any, split: int, keep: list[str | int]) -> list[_Part]:
     """The training part, and any test part. Each keeps the given order of its rows."""
     rows = np.arange(len(table.inputs))
     if isinstance(test, str | os.PathLike):
@@ -243,7 +246,7 @@ def _parts(table: Table, test: Any, split: int) -> list[_Part]:
     if isinstance(test, tuple | list):
         if len(test) != 2:
             raise ValueError(f"test has {len(test)} items, but must be a share or a pair (inputs, labels).")
-        other = _as_table("The test inputs", *test).matched_to(table)
+        other = _as_table("The test inputs", test[0], test[1], keep).matched_to(table)
         return [_Part(table, rows), _Part(other, np.arange(len(other.inputs)))]
     share = real("test", test)
     held = round(share * rows.size)

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._core.labels import Labels, listing
-from pblab._core.validation import Integers, as_array, require_memory, shortened, warn
+from pblab._core.validation import Integers, as_array, require_memory, shortened, suggestion
 
 _INDEX_NAME = re.compile(r"(Unnamed: \d+(\.\d+)*)?")  # pandas writes none, and gives it this one when it reads
 # Under these names pandas and R keep an index as a column, but so might a user name an input.
 _LIKELY_INDEX_NAME = re.compile(r"#|index|level_\d+|X(\.\d+)?|\.\.\.\d+|[Rr]ow[._]?names?")
 _MOST_LISTED = 10
+_FEWEST_NUMBERED = 20  # rows. Fewer distinct whole numbers may well be measurements
+_FIRST_ROWS = 200  # which rule out most columns cheaply
 
 
 def names_an_index(name: str) -> bool:
@@ -29,6 +31,17 @@ def are_row_numbers(values: NDArray[Any]) -> bool:
     return whole and values.max() <= count + count**2 / 10 and np.unique(values).size == count
 
 
+def _number_the_rows(columns: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    """From some of `count` rows: whole numbers that rise or fall throughout, or lie close together and never repeat."""
+    values = columns.astype(np.float64)
+    steps = np.diff(values, axis=0)
+    is_sorted = (steps > 0).all(0) | (steps < 0).all(0)
+    # Measurements from so small a range would repeat in all but one case of a thousand, or far fewer.
+    are_close = np.ptp(values, axis=0) <= count + count**2 / 30
+    are_distinct = np.diff(np.sort(values, axis=0), axis=0).all(0)
+    return np.asarray((values == np.floor(values)).all(0) & (is_sorted | are_close & are_distinct))
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Its `title` names it in messages.
@@ -36,6 +49,7 @@ class Table:
     Attributes:
         inputs: Finite numbers of any real dtype.
         names: Of the inputs' columns, if they have any.
+        indices: Their places in a file, which has other columns too.
         lines: Each row's line, if it comes from a text file.
         notes: What was decided in reading it, as lines for `print(data)`.
     """
@@ -44,6 +58,7 @@ class Table:
     inputs: NDArray[Any]
     labels: Labels
     names: list[str] | None = None
+    indices: list[int] | None = None
     lines: Integers | None = None
     notes: tuple[str, ...] = ()
 
@@ -54,7 +69,7 @@ class Table:
         if len(shape) == 2:
             size = f"{shape[0]:,} × {shape[1]:,} inputs"
             require_memory(16.0 * shape[0] * shape[1], size, "Use fewer rows or columns.")
-        _warn_of_other_order(inputs, labels)
+        labels = _paired_with(inputs, labels, title)
         names = [str(name) for name in getattr(inputs, "columns", ())]
         left_out = [name for name in names if name and names_an_index(name)]
         if left_out:
@@ -80,24 +95,57 @@ class Table:
         return cls(title, numbers, classes, names or None, notes=notes).checked()
 
     def checked(self) -> Self:
-        """Refuses a missing label, and leaves out a column that its name and its values show to be an index."""
+        """Refuses a missing label."""
         missing = self.labels.first_row_of({None})
         if missing is not None and self.lines is not None:
             raise ValueError(f"{self.where(missing)}, has no label: it is missing. Give it, or remove the row.")
         if missing is not None:
             raise ValueError(f"{self.title}: the label of row {missing} is missing. Give it, or remove the row.")
-        first = self.column_name(0)
-        if self.inputs.shape[1] > 1 and _LIKELY_INDEX_NAME.fullmatch(first) and are_row_numbers(self.inputs[:, 0]):
-            notes = (*self.notes, f"left out: {first} (row numbers; rename the column to keep it)")
-            assert self.names
-            return dataclasses.replace(self, inputs=self.inputs[:, 1:], names=self.names[1:], notes=notes).checked()
         return self
+
+    def without_index(self, keep: list[str | int]) -> Self:
+        """Leaves out a column that its name and its values show to be an index."""
+        first = self.column_name(0)
+        is_named_so = self.inputs.shape[1] > 1 and _LIKELY_INDEX_NAME.fullmatch(first)
+        if not is_named_so or self._is_among(0, keep) or not are_row_numbers(self.inputs[:, 0]):
+            return self
+        assert self.names
+        notes = (*self.notes, f"left out: {first} (row numbers; to keep it, name it in keep)")
+        indices = [self._index(column) for column in range(1, len(self.names))]
+        rest = dataclasses.replace(self, inputs=self.inputs[:, 1:], names=self.names[1:], indices=indices, notes=notes)
+        return rest.without_index(keep)
+
+    def require_no_row_numbers(self, keep: list[str | int]) -> None:
+        """In a file that is sorted by its labels they would give those away."""
+        count, width = self.inputs.shape
+        for given in keep:
+            if not any(self._is_among(column, [given]) for column in range(width)):
+                nearest = suggestion(str(given), self.names or ())
+                raise ValueError(f"keep has {given!r}, which is no column of the inputs.{nearest}")
+        if count < _FEWEST_NUMBERED or width < 2:
+            return
+        candidates = np.flatnonzero((self.inputs[:2] % 1 == 0).all(0))
+        for rows in (slice(_FIRST_ROWS), slice(None)):
+            candidates = candidates[_number_the_rows(self.inputs[rows, candidates], count)]
+        if found := [self.column_name(column) for column in candidates.tolist() if not self._is_among(column, keep)]:
+            raise ValueError(
+                f"{self.title}: column {shortened(found, _MOST_LISTED)} numbers the rows, as an identifier or a time "
+                f"does, and may give the labels away. Leave it out (drop, --drop), or call it an input (keep, --keep)."
+            )
+
+    def _index(self, column: int) -> int:
+        return self.indices[column] if self.indices else column
+
+    def _is_among(self, column: int, given: list[str | int]) -> bool:
+        """By its name or its index."""
+        own = (self.column_name(column).strip().casefold(), str(self._index(column)))
+        return any(str(each).strip().casefold() in own for each in given)
 
     def where(self, row: int) -> str:
         return f"{self.title}, row {row}" if self.lines is None else f"{self.title}, line {self.lines[row]}"
 
     def column_name(self, column: int) -> str:
-        return self.names[column] if self.names else str(column)
+        return self.names[column] if self.names else str(self._index(column))
 
     def matched_to(self, training: Self) -> Self:
         """As a test part: with the training part's columns, by name if both have names, and no label that is new."""
@@ -124,7 +172,7 @@ class Table:
         notes = (*self.notes, "columns matched by name")
         if extra:
             notes += (f"left out: {shortened(extra, _MOST_LISTED)} (not in the training part)",)
-        return dataclasses.replace(self, inputs=self.inputs[:, order], names=wanted, notes=notes)
+        return dataclasses.replace(self, inputs=self.inputs[:, order], names=wanted, indices=None, notes=notes)
 
 
 def places_of(wanted: list[str], names: list[str], title: str) -> list[int]:
@@ -152,14 +200,24 @@ def _are_comparable(first: list[str], second: list[str]) -> bool:
     return set(first) == set(second) or counted not in (first, second)
 
 
-def _warn_of_other_order(inputs: Any, labels: Any) -> None:
+def _paired_with(inputs: Any, labels: Any, title: str) -> Any:
+    """The labels in the order of the inputs, if both have an index from pandas."""
     first: Any = getattr(inputs, "index", None)
     second: Any = getattr(labels, "index", None)
     are_from_pandas = hasattr(first, "equals") and hasattr(second, "equals")
-    if not are_from_pandas or first.equals(second):
-        return
-    if len(first) == len(second) and first.is_unique and first.isin(second).all():
-        warn("The inputs and the labels have the same index in different orders. They are paired by their places.")
+    if not are_from_pandas or len(first) != len(second) or first.equals(second):
+        return labels
+    are_same_rows = first.is_unique and first.isin(second).all()
+    # The index 0, 1, 2, … may be new, and then says nothing about which row is which.
+    one_only_counts = any(index.tolist() == list(range(len(index))) for index in (first, second))
+    if are_same_rows and not one_only_counts:
+        return labels.loc[first]
+    if one_only_counts and not are_same_rows:
+        return labels
+    raise ValueError(
+        f"{title} and their labels have different indices, so it is not clear which belong together. "
+        "Give labels.loc[inputs.index] to pair them by index, or labels.to_numpy() to pair them by place."
+    )
 
 
 def _as_matrix(inputs: Any) -> NDArray[Any]:

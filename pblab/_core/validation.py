@@ -51,6 +51,13 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
 
 
+def as_list(given: Any) -> list[Any]:
+    """Of none, one or several."""
+    if given is None:
+        return []
+    return list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+
+
 def whole(name: str, value: Any, lowest: int, highest: int) -> int:
     number = real(name, value)
     if not number.is_integer() or not lowest <= int(value) <= highest:

@@ -38,7 +38,7 @@ from pblab._views.plots import (
     theory_in,
     wants_logarithm,
 )
-from pblab._views.text import setting_text, varied
+from pblab._views.text import figure_text, setting_text, varied
 
 # Okabe and Ito's, which the colour-blind can tell apart. Their yellow comes last, being faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
@@ -91,7 +91,7 @@ def side_by_side(
 
     entries = legend_entries(panels)
     if len(panels) == 1 and 1 < len(groups) <= len(_MARKERS):
-        entries |= {_as_text(group): _grey_mark(marker) for marker, group in zip(_MARKERS, groups, strict=False)}
+        entries |= {figure_text(group): _grey_mark(marker) for marker, group in zip(_MARKERS, groups, strict=False)}
     if with_zeros:
         entries["at the lower edge: exactly 0"] = _grey_mark("v")
     _legend(figure, panels, entries, _key(cells), may_widen=ax is None)
@@ -114,7 +114,7 @@ def _scale_and_label(axes: Any, name: str, means: Floats, among_others: bool) ->
             axes.yaxis.set_major_formatter("{x:g}")
     axes.set_xlabel(TIME)
     if not among_others or axes.get_subplotspec().is_first_col():
-        axes.set_ylabel(SYMBOLS.get(name, _as_text(name.removeprefix("memory/"))))
+        axes.set_ylabel(SYMBOLS.get(name, figure_text(name.removeprefix("memory/"))))
     if among_others:
         axes.tick_params(labelbottom=True)
 
@@ -140,11 +140,6 @@ def _label(row: Settings, keys: Sequence[str]) -> str:
     return ", ".join(text if key == "rule" else f"{key} = {text}" for key, text in words if text)
 
 
-def _as_text(label: str) -> str:
-    text = label.replace("$", r"\$")
-    return f" {text}" if text.startswith("_") else text  # which a legend would leave out
-
-
 def _panels(titles: Sequence[str], new_figure: Callable[..., Figure]) -> tuple[Any, list[Any]]:
     columns = len(titles) if len(titles) <= 3 else min(math.ceil(len(titles) ** 0.5), 4)
     lines = math.ceil(len(titles) / columns)
@@ -152,7 +147,7 @@ def _panels(titles: Sequence[str], new_figure: Callable[..., Figure]) -> tuple[A
     figure = new_figure(figsize=size, dpi=130, layout="constrained")
     panels = list(figure.subplots(lines, columns, sharex=True, sharey=True, squeeze=False).flat)
     for axes, title in zip(panels, titles, strict=False):
-        axes.set_title(_as_text(title), fontsize=9)
+        axes.set_title(figure_text(title), fontsize=9)
     for axes in panels[len(titles) :]:
         axes.remove()
     return figure, panels[: len(titles)]
@@ -163,16 +158,16 @@ def _colour_scale(figure: Any, panels: list[Any], rows: list[Settings], key: str
     values = list({str(row[key]): row[key] for row in rows}.values())
     ranked = sorted(values) if all(isinstance(value, int | float) for value in values) else values
     scale = ScalarMappable(colors.Normalize(-0.5, len(values) - 0.5), colormaps["viridis"].resampled(len(values)))
-    bar = figure.colorbar(scale, ax=panels, label=_as_text(key))
+    bar = figure.colorbar(scale, ax=panels, label=figure_text(key))
     ticks = range(0, len(values), 1 + len(values) // 16)
-    bar.set_ticks(ticks, labels=[_as_text(setting_text(key, ranked[k])) for k in ticks])
+    bar.set_ticks(ticks, labels=[figure_text(setting_text(key, ranked[k])) for k in ticks])
     return [scale.cmap(ranked.index(value)) for value in values]
 
 
 def _draw(
     axes: Axes, curves: Curves, name: str, colour: Any, marker: str, label: str | None, logarithmic: bool
 ) -> None:
-    own: dict[str, Any] = {"color": colour, "gid": "pblab", "label": label and _as_text(label)}
+    own: dict[str, Any] = {"color": colour, "gid": "pblab", "label": label and figure_text(label)}
     theory = theory_in(curves)
     if theory and name in series(theory):
         t, mean, _ = drawn_series(solved_teachers(theory), name, MOST_LINE_POINTS)

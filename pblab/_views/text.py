@@ -26,6 +26,12 @@ def cell_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
+def figure_text(label: str) -> str:
+    """A label that matplotlib does not take for a formula."""
+    text = label.replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text  # which a legend would leave out
+
+
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns for a terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -69,6 +69,19 @@ def test_a_test_frame_is_matched_by_name_and_an_index_column_is_left_out():
     assert Data(frame.iloc[::-1].reset_index().iloc[::-1], Y, test=(frame, Y)).digest == expected
 
 
+def test_pandas_rows_are_paired_by_their_index_or_refused():
+    frame, labels = pd.DataFrame(X, index=list("abcd")), pd.Series(Y, index=list("abcd"))
+    expected = Data(X, Y).digest
+    assert Data(frame, labels.iloc[::-1]).digest == Data(pd.DataFrame(X), labels).digest == expected
+    for inputs, index in (
+        (pd.DataFrame(X), [3, 2, 1, 0]),
+        (frame, list("abce")),
+        (frame.set_axis(list("aabb")), list("abab")),
+    ):
+        with pytest.raises(ValueError, match="different indices"):
+            Data(inputs, labels.set_axis(index))
+
+
 def test_another_split_sets_other_rows_aside_and_loses_none():
     inputs = np.arange(40.0)[:, None]
     splits = [Data(inputs, np.arange(40) % 2, test=0.25, scale=False, split=split) for split in range(3)]

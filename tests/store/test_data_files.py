@@ -1,7 +1,10 @@
 import gzip
+import os
+import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pblab
@@ -10,6 +13,8 @@ from pblab._store.reading import lines
 
 CLEAN = "a,b,kind\n1.5,2,yes\n-0.25,40,no\n3,1e-3,yes\n7,8,no\n"
 INPUTS, LABELS = [[1.5, 2], [-0.25, 40], [3, 1e-3], [7, 8]], [1, -1, 1, -1]
+ARFF = "% a note\n@RELATION r\n@attribute a real\n@attribute 'b c' numeric\n@attribute kind {yes, no}\n@data\n"
+ARFF += CLEAN.partition("\n")[2]
 MISSING = ("NA", "N/A", "nan", "NaN", "?", "null", "#N/A", "<NA>")
 
 
@@ -35,6 +40,12 @@ SAVED = {
     "an index saved twice": ",Unnamed: 0,a,b,kind\n0,7,1.5,2,yes\n1,0,-0.25,40,no\n2,5,3,1e-3,yes\n3,1,7,8,no\n",
     "R's table": '"a" "b" "kind"\n"4" 1.5 2 "yes"\n"2" -0.25 40 "no"\n"9" 3 1e-3 "yes"\n"1" 7 8 "no"\n',
     "comments": "# a,b,kind\n" + CLEAN.partition("\n")[2].replace("\n", "\n# checked\n", 1),
+    "a trailing minus and wide digits": CLEAN.replace("-0.25", "0.25-").replace("1.5", "１．５"),
+    "Markdown's fence": f"```csv\n{CLEAN}```\n",
+    "a dated title": "04.05.2021 09:30\n" + CLEAN,
+    "a title like LIBSVM": "2021 09:30\n" + CLEAN,
+    "a header without the labels' name": CLEAN.replace(",kind", ""),
+    "ARFF": ARFF,
     "LIBSVM": "+1 1:1.5 2:2\n-1 1:-0.25 2:40\n+1 1:3 2:1e-3\n-1 1:7 2:8\n",
 }
 
@@ -73,7 +84,10 @@ def test_the_label_by_name_or_index_and_a_column_left_out(label):
         (CLEAN.replace("40", "4,0"), "line 3, has 4 cells"),
         (CLEAN.replace("1.5", "1,5"), "line 2, has 4 cells"),
         (CLEAN + "1,2,3,no\n", "line 6, has 4 cells"),
-        (CLEAN.replace(",", ";").replace("1.5", "1,5"), "decimal comma in line 2"),
+        (
+            CLEAN.replace(",", ";").replace("1.5", "1,5"),
+            "line 3, column a, has '-0.25', which does not fit the decimal comma of line 2",
+        ),
         ("a;kind\n1,234;0\n2;1\n", "decimals or thousands"),
         ("a;kind\n1.234;0\n2;1\n", "decimals or thousands"),
         ("3,5.5,1\n1,6,0\n2,7,1\n0,7,1\n", "numbers the rows.*drop=0"),
@@ -85,7 +99,22 @@ def test_the_label_by_name_or_index_and_a_column_left_out(label):
         (CLEAN.replace("40,no", '40,"n\no"'), "line 3: a quotation mark is left open"),
         (CLEAN + "Total of the above\n", "line 6.*If the line is no row"),
         ("red,round,yes\nblue,flat,no\n", "all its columns hold text"),
-        ("@relation iris\n@attribute a real\n@data\n1,yes\n2,no\n", "ARFF"),
+        (ARFF + "1,2,yes,{3}\n", "line 11, has more cells than the 3 attributes"),
+        (ARFF + "{0 1, 2 yes}\n", "cannot be read as ARFF.*sparse"),
+        (ARFF.replace("40", "?"), "row 1, column b c. It is missing"),
+        (ARFF.replace("40,no", "40,?"), "label of row 1 is missing"),
+        ("1 |m cost:0.5 load:2\n-1 |m cost:1 load:3\n", "Vowpal Wabbit"),
+        ("1 | 0:0.5 1:2\n-1 | 0:1 1:3\n", "Vowpal Wabbit"),
+        ('{"a": 1, "kind": 0}\n{"a": 2, "kind": 1}\n', "JSON"),
+        ('<?xml version="1.0"?>\n<rows/>\n', "XML"),
+        ("rent\tkind\n1.200\t0\n950\t1\n", "line 2 .1.200.*decimals or thousands.*--decimal"),
+        ("rent,wage,kind\n86,957,53,096,1\n29,451,80,815,0\n", "3 names, but the rows have 5 cells.*Thousands"),
+        ("wage,kind\n86,957,1\n29,451,0\n", "2 names, but the rows have 3 cells.*Thousands"),
+        ("wage,kind\n2,957,1\n1,451,0\n3,451,0\n4,100,1\n", "2 names, but the rows have 3 cells.*Thousands"),
+        ("cost,kind\n1,5,yes\n1,25,no\n", "2 names, but the rows have 3 cells.*decimal commas"),
+        ("a;b;c\n1;2;3;4;0\n5;6;7;8;1\n", "3 names, but the rows have 5 cells"),
+        ("86,957,1\n29,051,0\n", "29,051 may be one number or two"),
+        ("a;kind\n0.5;0\n1.567;1\n1,234;0\n", "line 4, column a, has '1,234', which does not fit"),
         *((CLEAN.replace("40,no", f"40,{cell}"), "line 3, has no label") for cell in MISSING),
         *((CLEAN.replace("40", cell), "line 3, column b.*missing value") for cell in (*MISSING, "None", "-", ".")),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -138,11 +167,76 @@ def test_an_identifier_is_named_in_a_warning():
         read("patient,a,kind\n842302,1.5,yes\n842517,2,no\n843009,1,no\n")
 
 
-def test_so_is_a_named_index_among_larger_inputs():
-    rows = "".join(f"{7 * k % 30},{100 + k % 3},{90 + k % 7},{k % 2}\n" for k in range(30))
-    with pytest.warns(RuntimeWarning, match="column id numbers the rows"):
-        read("id,a,b,kind\n" + rows)
-    assert read("id,a,b,kind\n" + rows, drop=np.array([0, 1])).N == 1
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize(
+    "number",
+    [lambda k: 7 * k % 30, lambda k: 500 + 7 * k % 30, lambda k: 900 - k * k],
+    ids=["mixed", "offset", "sorted"],
+)
+def test_a_column_that_numbers_the_rows_must_be_dropped_or_kept(place, number):
+    frame = pd.DataFrame({"a": 100 + np.arange(30) % 3, "b": 90 + np.arange(30) % 7})
+    frame.insert(place, "id", number(np.arange(30)))
+    text = frame.assign(kind=np.arange(30) // 15).to_csv(index=False)
+    for call in (lambda: read(text), lambda: Data(frame, np.arange(30) % 2)):
+        with pytest.raises(ValueError, match=r"column id numbers the rows.*drop.*keep"):
+            call()
+    assert (read(text, drop="id").N, read(text, keep="ID").N, read(text, keep=place).N) == (2, 3, 3)
+    bare = text.partition("\n")[2]
+    with pytest.raises(ValueError, match=f"column {place} .*numbers the rows"):
+        read(bare)
+    assert read(bare, keep=np.array([place])).N == 3
+    with pytest.raises(ValueError, match="Did you mean 'id'"):
+        read(text, keep="idd")
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "options"),
+    [
+        (",", ['"1,200"', "950", '"1,234,567.5"'], {}),
+        (",", ['"1.200"', "950", '"1.234.567,5"'], {"decimal": ","}),
+        ("\t", ["1,200", "950", "12,34,567.5"], {}),
+        (";", ["1.200", "950", "1.234.567,5"], {}),
+        (";", ["1 200", "950", "1\u202f234\u202f567,5"], {}),
+        (";", ["1'200", "950", "1'234'567.5"], {}),
+    ],
+)
+@pytest.mark.short
+def test_grouped_digits_with_one_meaning(separator, cells, options, monkeypatch):
+    for name, size in (("_PIECE", 20), ("_BLOCK", 20), ("_FEWEST_LINES", 1)):  # the meaning comes in a later block
+        monkeypatch.setattr(lines, name, size)
+    rows = [f"{cell}{separator}{k % 2}" for k, cell in enumerate(cells[:2] * 10 + cells[2:])]
+    data = read("\n".join([f"rent{separator}kind", *rows]), **options)
+    assert data.inputs[:, 0].tolist() == [1200, 950] * 10 + [1234567.5]
+
+
+@pytest.mark.parametrize(("decimal", "value"), [(".", 1.2), (",", 1200)])
+def test_decimal_settles_a_doubt(decimal, value):
+    assert read("rent\tkind\n1.200\t0\n950\t1\n", decimal=decimal).inputs[0, 0] == value
+
+
+@pytest.mark.short
+@pytest.mark.parametrize(("width", "count"), [(2, 100), (2, 200), (4, 1000)])
+def test_only_the_first_rows_end_in_empty_cells(width, count):
+    rows = [",".join([*(str((7 * k + 3 * j) % 10) for j in range(width)), str(k % 2)]) for k in range(count)]
+    assert read("\n".join(row + "," * 10 * (k < 16) for k, row in enumerate(rows)), header=False).inputs.shape == (
+        count,
+        width,
+    )
+
+
+def test_arff_takes_a_label_a_drop_and_nominal_numbers():
+    head = "@relation r\n@attribute kind {a,b}\n@attribute day {1,2}\n@attribute town {x,y}\n@attribute v real\n@data\n"
+    text = head + "a,1,x,0.5\nb,2,y,3\n"
+    assert read(text, "data.arff", label="kind", drop="town").inputs.tolist() == [[1, 0.5], [2, 3]]
+    with pytest.raises(ValueError, match="leave out the columns town"):
+        read(text, "data.arff", label="kind")
+
+
+@pytest.mark.parametrize("form", ["clean", "ARFF", "LIBSVM"])
+def test_a_pipe(form):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_text, args=[SAVED[form]], daemon=True).start()
+    assert Data.read("pipe", scale=False).inputs.tolist() == INPUTS
 
 
 @pytest.mark.short

@@ -15,11 +15,12 @@ from pblab._core.host import free_memory
 from pblab._core.labels import Labels, is_missing_number
 from pblab._core.table import Table, are_row_numbers
 from pblab._core.validation import Floats, Integers, require_memory, shortened
-from pblab._store.reading.cells import NUMERIC_KINDS, Cells, cells_in, require_closed_quotes
+from pblab._store.reading.cells import Cells, cells_in, require_closed_quotes
 from pblab._store.reading.dialect import (
     SEPARATORS,
-    DecimalMarks,
+    DecimalMark,
     Line,
+    any_number_in,
     blank_characters,
     cells_of,
     is_comment,
@@ -44,10 +45,10 @@ def read_delimited(
     separator = separator_of(sample, name)
     require_closed_quotes([line for line in sample if not is_comment(line.text)], separator, name)
     layout = layout_of(sample, separator, name, choices, like)
-    reader = _Reader(layout, name, size)
+    reader = _Reader(layout, name, size, DecimalMark(choices.decimal, separator))
     reader.read(head[:1])  # alone, so that the decimal mark is known for the rest
     reader.read(itertools.chain(head[1:], blocks))
-    return reader.table(sure_of_header=choices.header is not None), layout
+    return reader.table(choices), layout
 
 
 def _head_and_sample(blocks: Iterator[Block]) -> tuple[list[Block], list[Line]]:
@@ -67,14 +68,15 @@ def _head_and_sample(blocks: Iterator[Block]) -> tuple[list[Block], list[Line]]:
 
 
 class _Reader:
-    def __init__(self, layout: Layout, name: str, size: int) -> None:
+    def __init__(self, layout: Layout, name: str, size: int, decimal: DecimalMark) -> None:
         self._layout = layout
         self._name = name
         self._size = size
         self._free = free_memory()
         self._bytes = 0
         self._row_count = 0
-        self._marks = DecimalMarks()
+        self._decimal = decimal
+        self._in_doubt: list[tuple[Block, Cells]] = []  # until the decimal mark is known
         self._negative_zero = re.compile(rf'-0+([\s"{layout.separator}]|$)')
         self._skipped = collections.Counter[str]()
         self._inputs: list[Floats] = []
@@ -88,37 +90,44 @@ class _Reader:
                 rows = self._rows_in(block)
                 self._require_memory(block, rows)
                 if rows:
-                    waiting.append((rows, pool.submit(cells_in, rows, self._layout, self._decimal(rows), self._name)))
+                    waiting.append((rows, pool.submit(cells_in, rows, self._layout, self._decimal.mark, self._name)))
                 if len(waiting) >= _THREADS:
                     self._add(*waiting.popleft())
             while waiting:
                 self._add(*waiting.popleft())
 
-    def table(self, sure_of_header: bool) -> Table:
+    def table(self, choices: Choices) -> Table:
         layout = self._layout
-        self._marks.require_clear(self._name, layout.separator)
+        self._decimal.require_clear(self._name)
         inputs = np.concatenate(self._inputs)
         self._inputs.clear()
         places, written = pd.factorize(np.concatenate(self._labels), use_na_sentinel=False)
-        distinct = Labels.of(np.array([_with_point(label) for label in written], object))
+        distinct = Labels.of(np.array([self._label_in(cell) for cell in written], object))
         labels = Labels(distinct.places[places], distinct.classes)
         if not labels.found():
             raise ValueError(f"{self._name}: column {layout.name_of(layout.label)} has no labels: {_NAME_THE_LABELS}")
-        if layout.header is None and not sure_of_header:
+        if layout.header is None and choices.header is None:
             self._require_first_label_again(labels)
-        if layout.unnamed and inputs.shape[1] > 1 and are_row_numbers(inputs[:, 0]):
+        is_kept = "0" in map(str, choices.keep)
+        if layout.unnamed and not is_kept and inputs.shape[1] > 1 and are_row_numbers(inputs[:, 0]):
             raise ValueError(
                 f"{self._name}: column 0 has no name, and may be an index: it numbers the rows. "
-                "Leave it out with drop=0 or --drop 0, or name it in a header."
+                "Leave it out with drop=0 or --drop 0, or keep it with keep=0 or --keep 0."
             )
         names = [layout.name_of(place) for place in layout.inputs] if layout.header else None
-        return Table(self._name, inputs, labels, names, np.concatenate(self._lines), tuple(self._notes())).checked()
+        indices = [place - layout.margin for place in layout.inputs]
+        lines = np.concatenate(self._lines)
+        return Table(self._name, inputs, labels, names, indices, lines, tuple(self._notes())).checked()
+
+    def _label_in(self, cell: Any) -> Any:
+        number = any_number_in(cell, self._decimal.mark) if isinstance(cell, str) else None
+        return cell if number is None else number
 
     def _rows_in(self, block: Block) -> Block:
         """It counts the other lines."""
         layout = self._layout
         blank = blank_characters(layout.separator)
-        may_have_others = block.may_begin_a_line(blank + "\n") or block.has("#")
+        may_have_others = block.may_begin_a_line(blank + "\n`") or block.has("#")
         if block.numbers[0] >= layout.first and not may_have_others:
             return block
         rows = {}
@@ -127,7 +136,7 @@ class _Reader:
                 continue
             if not text.strip(blank):
                 self._skipped["blank"] += 1
-            elif "#" in text and self._is_comment(Line(number, text)):
+            elif ("#" in text or "`" in text) and self._is_comment(Line(number, text)):
                 self._skipped["comment"] += 1
             elif number < layout.first:
                 self._skipped["title"] += 1
@@ -143,21 +152,23 @@ class _Reader:
         needed = _BYTES_A_CELL * expected_rows * (len(self._layout.inputs) + 2)
         require_memory(needed, f"Reading {self._name}", "Use fewer rows or columns.", self._free)
 
-    def _decimal(self, rows: Block) -> str:
-        """The mark for pandas. With a comma it would take a point too, which must be noticed."""
-        has_commas = "," in self._marks.certain and self._layout.separator != ","
-        return "," if has_commas and not rows.has(".") else "."
-
     def _add(self, rows: Block, parsed: Future[Cells]) -> None:
-        cells = parsed.result()
-        self._inputs.append(self._numbers(cells, rows))
-        self._labels.append(cells.labels)
-        self._lines.append(rows.numbers)
+        decimal = self._decimal
+        self._in_doubt.append((rows, parsed.result()))
+        if not decimal.origin and not np.isin(parsed.result().kinds, list("biu")).all():
+            decimal.look_in((row, self._input_cells(row)) for row in rows)
+        while self._in_doubt and not decimal.doubt:
+            rows, cells = self._in_doubt.pop(0)
+            if cells.decimal != decimal.mark:
+                cells = cells_in(rows, self._layout, decimal.mark, self._name)
+            self._inputs.append(self._numbers(cells, rows))
+            self._labels.append(cells.labels)
+            self._lines.append(rows.numbers)
 
     def _is_comment(self, line: Line) -> bool:
         layout = self._layout
         if not line.text.lstrip().startswith("#"):
-            return False
+            return is_comment(line.text)
         cells = cells_of(line.text, layout.separator)
         is_full = len(cells) == layout.width
         if not is_comment(line.text):
@@ -168,17 +179,12 @@ class _Reader:
         return True
 
     def _numbers(self, cells: Cells, rows: Block) -> Floats:
-        kinds = cells.kinds
         numbers = cells.inputs
-        is_parsed = np.isin(kinds, list(NUMERIC_KINDS))
         if not np.isfinite(numbers).all():
             row, column = np.argwhere(~np.isfinite(numbers))[0]
             raise self._bad_cell(rows[row], self._layout.inputs[column])
-        if (kinds == "i").any() and self._negative_zero.search(rows.text):
+        if (cells.kinds == "i").any() and self._negative_zero.search(rows.text):
             self._restore_negative_zeros(numbers, rows)
-        for mark, possible in ((".", np.isin(kinds, list("biu"), invert=True).any()), (",", not is_parsed.all())):
-            if possible and mark not in self._marks.certain and rows.has(mark):
-                self._marks.look_for(mark, ((row.number, self._input_cells(row)) for row in rows if mark in row.text))
         return numbers
 
     def _restore_negative_zeros(self, numbers: Floats, rows: Block) -> None:
@@ -189,7 +195,7 @@ class _Reader:
 
     def _input_cells(self, row: Line) -> list[str]:
         cells = cells_of(row.text, self._layout.separator)
-        return [cells[place] for place in self._layout.inputs]
+        return [cells[place] for place in self._layout.inputs if place < len(cells)]
 
     def _bad_cell(self, row: Line, place: int) -> ValueError:
         layout = self._layout
@@ -207,6 +213,9 @@ class _Reader:
             fault = "is empty"
         elif is_missing_number(cell):
             fault = f"has {cell!r}, which stands for a missing value"
+        elif any_number_in(cell) is not None:
+            mark = "comma" if self._decimal.mark == "," else "point"
+            fault = f"has {cell!r:.40}, which does not fit the decimal {mark} of {self._decimal.origin}"
         else:
             fault = f"has {cell!r:.40}, which is no finite number"
         advice = "Mend the cell, or remove its row."
@@ -225,7 +234,7 @@ class _Reader:
     def _notes(self) -> Iterator[str]:
         layout = self._layout
         header = f"the header in line {layout.header}" if layout.header else "no header"
-        decimal = " and decimal commas" if "," in self._marks.certain else ""
+        decimal = " and decimal commas" if self._decimal.mark == "," else ""
         yield f"read: {self._row_count:,} rows, with {SEPARATORS[layout.separator]}{decimal} and {header}"
         if self._skipped:
             yield "skipped lines: " + ", ".join(f"{count:,} {kind}" for kind, count in self._skipped.items())
@@ -233,7 +242,3 @@ class _Reader:
         for places, reason in ((layout.row_names, "row names"), (layout.dropped, "not wanted")):
             if names := [layout.name_of(place) for place in places]:
                 yield f"left out: column {shortened(names, _MOST_LISTED)} ({reason})"
-
-
-def _with_point(label: Any) -> Any:
-    return label.replace(",", ".") if isinstance(label, str) and is_number(label) else label

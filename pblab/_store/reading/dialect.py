@@ -9,9 +9,9 @@ from pblab._core.labels import class_of
 
 # In the order in which they are tried. A comma comes late, since it may be a decimal one.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|true|false", re.IGNORECASE)
-_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand times more with one meaning than with the other
-_COMMENT = re.compile(r"\s*#+(\s|$)")
+_GROUPING = " '’\xa0\u2009\u202f"  # these group digits, as does the mark that is not the decimal one
+_SIGNS = str.maketrans("−－＋．，", "--+.,")
+_COMMENT = re.compile(r"\s*#+(\s|$)|```\w*\s*$")
 _LONGEST_TRIED = 100_000  # characters of a line, for the separator
 
 
@@ -20,18 +20,57 @@ class Line(NamedTuple):
     text: str
 
 
+def _number_pattern(decimal: str, other: str) -> re.Pattern[str]:
+    group = f"[{other}{_GROUPING}]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+"
+    if other == ",":
+        whole += r"|[1-9]\d?(,\d\d)+,\d{3}"  # as in India
+    return re.compile(rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE)
+
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by the decimal mark
+
+
+def _plain(cell: str) -> str:
+    """With the signs of ASCII, and a minus in front."""
+    text = cell.strip().translate(_SIGNS)
+    return f"-{text[:-1]}" if text.endswith("-") else text
+
+
+def decimal_marks_of(cell: str) -> list[str]:
+    """Those with which it is a number."""
+    return [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(_plain(cell))]
+
+
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.strip()))
+    return any(pattern.fullmatch(_plain(cell)) for pattern in _NUMBERS.values())
 
 
-def number_in(cell: str) -> float | None:
-    """With either decimal mark. None unless it is a finite number."""
-    value = class_of(cell.replace(",", ".")) if is_number(cell) else None
+def _has_mark(cell: str) -> bool:
+    return not {".", ","}.isdisjoint(cell.translate(_SIGNS))
+
+
+def has_two_meanings(cell: str) -> bool:
+    """As 1,234 has."""
+    return _has_mark(cell) and len(decimal_marks_of(cell)) == 2
+
+
+def number_in(cell: str, decimal: str = ".") -> float | None:
+    """None unless it is a finite number with this decimal mark."""
+    if not _NUMBERS[decimal].fullmatch(_plain(cell)):
+        return None
+    ungrouped = re.sub(f"[{_GROUPING}{',' if decimal == '.' else '.'}]", "", _plain(cell))
+    value = class_of(ungrouped.replace(",", "."))
     return value if isinstance(value, float) else None
 
 
+def any_number_in(cell: str, likely_decimal: str = ".") -> float | None:
+    marks = decimal_marks_of(cell)
+    return number_in(cell, likely_decimal if likely_decimal in marks or not marks else marks[0])
+
+
 def is_comment(text: str) -> bool:
-    """Without a space after it, # may begin a cell, as in #N/A."""
+    """Or Markdown's fence. Without a space after it, # may begin a cell, as in #N/A."""
     return bool(_COMMENT.match(text))
 
 
@@ -79,29 +118,38 @@ def separator_of(sample: Sequence[Line], name: str) -> str:
     raise ValueError(f"{name} has no rows of numbers and a label, separated by commas, semicolons, tabs or spaces.")
 
 
-class DecimalMarks:
-    """The first cell that has each mark, and the marks that some cell has shown to be decimal."""
+class DecimalMark:
+    """A file has one. Unless the user gives it, the first cell with one meaning decides, and the other groups digits.
 
-    def __init__(self) -> None:
-        self._first: dict[str, str] = {}
-        self.certain: set[str] = set()
+    Attributes:
+        origin: What has decided, in words.
+        doubt: Until then, the first line and cell with two meanings.
+    """
 
-    def look_for(self, mark: str, rows: Iterable[tuple[int, list[str]]]) -> None:
-        """In the inputs' cells by line, as far as it takes to be certain."""
+    def __init__(self, given: str | None, separator: str) -> None:
+        self.mark = given or "."
+        self.origin = given and "the option decimal"
+        self.doubt: str | None = None
+        self._separator = separator
+
+    def look_in(self, rows: Iterable[tuple[Line, list[str]]]) -> None:
+        """Each line comes with its inputs' cells."""
         for line, cells in rows:
-            for cell in cells:
-                if mark in cell:
-                    self._first.setdefault(mark, f"line {line} ({cell})")
-                    if not _GROUPED.fullmatch(cell):
-                        self.certain.add(mark)
-                        return
+            for cell in filter(_has_mark, cells):
+                marks = decimal_marks_of(cell)
+                if self._separator == "," and "," not in cell and "." in marks:
+                    marks = ["."]  # where commas part the cells, points do not group digits
+                if len(marks) == 1:
+                    self.mark = marks[0]
+                    self.origin = f"line {line.number} ({cell})"
+                    self.doubt = None
+                    return
+                if marks:
+                    self.doubt = self.doubt or f"line {line.number} ({cell})"
 
-    def require_clear(self, name: str, separator: str) -> None:
-        comma = self._first.get(",")
-        point = self._first.get(".")
-        if comma and "," not in self.certain:
-            raise ValueError(f"{name}, {comma}: a comma may mark decimals or thousands. Write 1234 or 1.234.")
-        if comma and point:
-            raise ValueError(f"{name} has a decimal comma in {comma}, and a point in {point}. Use one.")
-        if point and "." not in self.certain and separator == ";":  # as where commas mark decimals
-            raise ValueError(f"{name}, {point}: a point may mark decimals or thousands. Write 1234 or 1.2340.")
+    def require_clear(self, name: str) -> None:
+        if self.doubt:
+            raise ValueError(
+                f"{name}, {self.doubt}: the mark may be for decimals or thousands, and no cell shows which. "
+                "Say which mark is the decimal one with decimal or --decimal."
+            )

@@ -17,15 +17,17 @@ import numpy as np
 from pblab._core.host import free_memory
 from pblab._core.table import Table
 from pblab._core.validation import require_memory, suggestion
+from pblab._store.reading.arff import read_arff
 from pblab._store.reading.delimited import read_delimited
 from pblab._store.reading.layout import Choices, Layout
 from pblab._store.reading.lines import COMPRESSED, Block, blocks_of, explained
 from pblab._store.tables import optional
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
-_LIBSVM_LINE = re.compile(r"^[^\S\n]*[-+]?[\d.]+([^\S\n]+(qid|\d+):[-+\d.eE]+)+[^\S\n]*(#.*)?$", re.MULTILINE)
+_LIBSVM_LINE = re.compile(r"\s*[-+]?[\d.]+(\s+(qid|\d+):[-+\d.eE]+)*\s*(#.*)?")
 _ARFF_LINE = re.compile(r"^\s*@(relation|attribute)\s", re.MULTILINE | re.IGNORECASE)
-_LIBSVM_BYTES_A_CHARACTER = 6  # the text twice, and the sparse matrix
+_SAMPLE = 200  # lines that show the format
+_BYTES_A_CHARACTER = 6  # of a file that is read whole: the text twice, and its numbers
 _AS_CSV = "Save its table as CSV."
 _OTHER_KINDS = {
     ".npy": "one NumPy array. Give Data(inputs, labels) its columns, or save both with numpy.savez.",
@@ -33,29 +35,39 @@ _OTHER_KINDS = {
     **dict.fromkeys((".tar", ".tgz"), "a tar archive. Unpack it, and give the file with the data."),
     **dict.fromkeys((".rds", ".rda", ".rdata"), f"in R's own format. {_AS_CSV}"),
     **dict.fromkeys((".pkl", ".pickle"), f"a pickle, which is not safe to load. {_AS_CSV}"),
+    **dict.fromkeys((".7z", ".rar", ".zst"), "an archive. Unpack it, and give the file with the data."),
+    **dict.fromkeys((".h5", ".hdf5"), f"in the HDF5 format. {_AS_CSV}"),
+    **dict.fromkeys((".feather", ".arrow"), f"in the Arrow format. {_AS_CSV}"),
+    **dict.fromkeys((".sqlite", ".db"), f"a database. {_AS_CSV}"),
+    **dict.fromkeys((".pt", ".pth"), "in torch's format. Load it yourself, and give Data(inputs, labels) its tensors."),
     ".mat": f"in MATLAB's format. {_AS_CSV}",
     ".parquet": f"in the Parquet format. {_AS_CSV}",
-    ".json": f"JSON. {_AS_CSV}",
+    ".sav": f"in SPSS's format. {_AS_CSV}",
+    ".dta": f"in Stata's format. {_AS_CSV}",
+    ".sas7bdat": f"in SAS's format. {_AS_CSV}",
+}
+_OTHER_TEXTS = {  # by their beginning
+    "Vowpal Wabbit's format": re.compile(r"\s*[-+\d.][^|,;\t\n]*\|[^|\n]*[^\s\d|][^\s|]*:[-+\d.]|\s*[-+\d.]+ \| \d+:"),
+    "JSON": re.compile(r'\s*(\[\s*)?[{\[]\s*["\d{\[-]'),
+    "XML or HTML": re.compile(r"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE),
+    "the Matrix Market format": re.compile("%%MatrixMarket"),
 }
 
 PathLike = str | os.PathLike[str]
 
 
-def read_tables(path: PathLike, test: PathLike | None, label: Any, drop: Any, header: Any) -> list[Table]:
-    """That of the training file, and that of any test file."""
-    if header not in (None, True, False) or type(header) is int:
-        raise ValueError(f"header is {header!r}, but must be True, False or None.")
-    reader = _Reader(Choices(label, _listed(drop), header))
+def read_tables(path: PathLike, test: PathLike | None, **options: Any) -> list[Table]:
+    """That of the training file, and that of any test file. The options are the `Choices`."""
+    choices = Choices(**options)
+    if choices.header not in (None, True, False) or type(choices.header) is int:
+        raise ValueError(f"header is {choices.header!r}, but must be True, False or None.")
+    if choices.decimal not in (None, ".", ","):
+        raise ValueError(f"decimal is {choices.decimal!r}, but must be '.', ',' or None.")
+    reader = _Reader(choices)
     found = [reader.read(each) for each in (path, test) if each is not None]
     # Only together do two such files show how many columns there are, and whether they count from 0.
     sparse = iter(_read_libsvm([each for each in found if isinstance(each, _LibsvmText)]))
     return [next(sparse) if isinstance(each, _LibsvmText) else each for each in found]
-
-
-def _listed(drop: Any) -> list[Any]:
-    if drop is None:
-        return []
-    return list(drop) if np.iterable(drop) and not isinstance(drop, str) else [drop]
 
 
 @dataclasses.dataclass
@@ -75,7 +87,7 @@ class _Reader:
         if not isinstance(path, str | os.PathLike):
             raise ValueError(f"path is {path!r:.60}, but must be that of a file. For arrays, use Data(inputs, labels).")
         file = Path(path).expanduser()
-        if not os.path.isfile(file):  # noqa: PTH113 (Path raises on a long name)
+        if not os.path.exists(file) or file.is_dir():  # noqa: PTH110 (Path raises on a long name)
             return self._bundled(path, file)
         if file.suffix.lower() == ".npz":
             self._refuse_columns(file, label_is_a_name=True)
@@ -85,8 +97,11 @@ class _Reader:
             first = next(rest, Block.of({}))
             blocks = itertools.chain([first], rest)
             if _ARFF_LINE.search(first.text):
-                raise ValueError(f"{file} is in the ARFF format. Keep the lines after @data as a CSV file.")
-            if _LIBSVM_LINE.search(first.text):
+                return read_arff(_whole_text(file, blocks).decode(), str(file), self._choices)
+            for kind, beginning in _OTHER_TEXTS.items():
+                if beginning.match(first.text):
+                    raise ValueError(f"{file} is in {kind}. {_AS_CSV}")
+            if _is_libsvm(first):
                 self._refuse_columns(file)
                 return _LibsvmText(file, _whole_text(file, blocks))
             try:
@@ -108,7 +123,7 @@ class _Reader:
         raise ValueError(f"There is no file {file}.{near} The bundled sets are {', '.join(BUNDLED)}.")
 
     def _refuse_columns(self, name: object, label_is_a_name: bool = False) -> None:
-        label, drop, header = self._choices
+        label, drop, header, *_ = self._choices
         if self._layout:  # they were for the training file
             return
         label_is_a_column = label is not None and not label_is_a_name
@@ -122,6 +137,13 @@ def _refuse_other_kind(file: Path) -> None:
         raise ValueError(f"{file} is a {inner.suffix} file: {kind}")
 
 
+def _is_libsvm(first: Block) -> bool:
+    """By most lines, since a title such as 2021 09:30 may look like one."""
+    texts = [line.text for line in itertools.islice(first, _SAMPLE) if line.text.partition("#")[0].strip()]
+    fitting = [text for text in texts if _LIBSVM_LINE.fullmatch(text)]
+    return 2 * len(fitting) > len(texts) and any(":" in text for text in fitting)
+
+
 def _noted(table: Table, what: str) -> Table:
     return dataclasses.replace(table, notes=(f"read: {len(table.inputs):,} rows, from {what}", *table.notes))
 
@@ -132,7 +154,7 @@ def _whole_text(file: Path, blocks: Iterator[Block]) -> bytes:
     for block in blocks:
         text.writelines(block.pieces)
         size = max(text.tell(), file.stat().st_size)
-        require_memory(_LIBSVM_BYTES_A_CHARACTER * size, f"Reading {file}", "Use fewer rows.", free)
+        require_memory(_BYTES_A_CHARACTER * size, f"Reading {file}", "Use fewer rows.", free)
     return text.getvalue()
 
 

@@ -15,11 +15,12 @@ import numpy as np
 from pblab._core.labels import class_of, is_missing_number
 from pblab._core.table import are_row_numbers, names_an_index, places_of
 from pblab._core.validation import shortened, suggestion, warn
-from pblab._store.reading.dialect import Line, cells_of, is_comment, is_number, number_in
+from pblab._store.reading.dialect import Line, any_number_in, cells_of, is_comment, is_number
 
 _MOST_LISTED = 12
 _FEWEST_COUNTED = 3  # names 0, 1, 2 that an ordinary row would hardly have
 SAY_WHICH = "Say which with header=True or header=False (--header or --no-header)."
+SPLIT_NUMBERS = "Thousands separators or decimal commas split a number, unless it is in quotes. Save it without them."
 
 
 class Choices(NamedTuple):
@@ -28,6 +29,8 @@ class Choices(NamedTuple):
     label: str | int | None
     drop: list[str | int]
     header: bool | None
+    keep: list[str | int]
+    decimal: str | None
 
 
 class _Row(NamedTuple):
@@ -117,9 +120,11 @@ def layout_of(sample: Sequence[Line], separator: str, name: str, choices: Choice
     if header is None and choices.header is not False:
         header = _commented_header(lines, rows[first], body, separator)
 
-    given = _given_names(header, rows[first:], body)
+    if header is None:
+        _require_unsplit(rows[first:], body, separator, name)
+    given = _given_names(header, rows[first:], body, separator, name)
     names = [text or str(k) for k, text in enumerate(given)]
-    label, dropped = _chosen_columns(names, header is not None, name, choices, like)
+    label, dropped = chosen_columns(names, header is not None, name, choices, like)
     leading = next((k for k, text in enumerate(given) if not names_an_index(text)), 0)
     row_names = [k for k in range(leading) if k != label and k not in dropped]
     inputs = sorted(set(range(len(names))) - {label, *dropped, *row_names})
@@ -229,15 +234,42 @@ def _warn_of_numbers(titles: Sequence[_Row], name: str) -> None:
         warn(f"{name}: line {numeric[0].line} is taken as a title, though it has numbers.")
 
 
-def _given_names(header: _Row | None, rows: Sequence[_Row], body: _Body) -> list[str]:
+def _given_names(header: _Row | None, rows: Sequence[_Row], body: _Body, separator: str, name: str) -> list[str]:
     """From the margin on. Without a header, they are the indices."""
     count = body.width - body.margin
     if header is None:
         return [str(k) for k in range(count)]
     names = header.cells[body.margin :]
-    if len(names) == count - 1 and _has_row_names(rows, body.margin):  # R's write.table gives them no cell
+    if len(names) >= count:
+        return names
+    may_be_split = separator in ", " and _split_place(rows, body, r"\d+(\.\d+)?") is not None
+    if len(names) == count - 1 and _has_row_names(rows, body.margin):  # R gives them no cell
         return ["", *names]
-    return names + [str(k) for k in range(len(names), count)]
+    has_empty_cell = separator != " " and header.text.rstrip(' "').endswith(separator)
+    if len(names) == count - 1 and (has_empty_cell or not may_be_split):
+        return [*names, str(count - 1)]
+    advice = SPLIT_NUMBERS if may_be_split else "Name each column, or for a title give header=False (--no-header)."
+    raise ValueError(
+        f"{name}, line {header.line}: the header has {len(names)} names, but the rows have {count} cells. {advice}"
+    )
+
+
+def _split_place(rows: Sequence[_Row], body: _Body, pattern: str) -> int | None:
+    """The first column whose cells all fit this pattern, and could continue a whole number on their left."""
+    for place in range(body.margin + 1, body.width):
+        if all(re.fullmatch(rf"[-+−]?\d+ {pattern}", f"{row.cell(place - 1)} {row.cell(place)}") for row in rows):
+            return place
+    return None
+
+
+def _require_unsplit(rows: Sequence[_Row], body: _Body, separator: str, name: str) -> None:
+    """Without a header, only a cell like 045 shows that 12,045 has become two."""
+    place = _split_place(rows, body, r"\d{3}(\.\d+)?") if separator in ", " else None
+    if place is None or any(row.cell(place - 1).startswith("0") for row in rows):
+        return
+    if found := [row for row in rows if row.cell(place).startswith("0")]:
+        number = found[0].cell(place - 1) + separator + found[0].cell(place)
+        raise ValueError(f"{name}, line {found[0].line}: {number} may be one number or two. {SPLIT_NUMBERS}")
 
 
 def _has_row_names(rows: Sequence[_Row], place: int) -> bool:
@@ -247,10 +279,12 @@ def _has_row_names(rows: Sequence[_Row], place: int) -> bool:
     only_first_is_quoted = all(re.match(r'\s*"[^"]*"\s*[^"\s]?\s*[^"\s]', row.text) for row in rows)
     if only_first_is_quoted or all(map(_is_text, cells)):
         return True
-    return all(map(_is_whole, cells)) and are_row_numbers(np.array([number_in(cell) for cell in cells]))
+    if all(re.fullmatch(r"\d{3}", row.cell(place + 1)) for row in rows):  # they may be thousands
+        return False
+    return all(map(_is_whole, cells)) and are_row_numbers(np.array([any_number_in(cell) for cell in cells]))
 
 
-def _chosen_columns(
+def chosen_columns(
     names: list[str], has_header: bool, name: str, choices: Choices, like: Layout | None
 ) -> tuple[int, list[int]]:
     """The indices of the labels' column and of those that are left out."""
@@ -305,7 +339,7 @@ def _is_text(cell: str) -> bool:
 
 
 def _is_whole(cell: str) -> bool:
-    return (number_in(cell) or 0.0).is_integer() and is_number(cell)
+    return (any_number_in(cell) or 0.0).is_integer() and is_number(cell)
 
 
 def _is_index(given: str | int) -> bool:
