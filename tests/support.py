@@ -15,7 +15,7 @@ from pblab._rule.setup import LearningSetup
 ROOT = Path(__file__).parent.parent
 SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py"))
 REMEDIES = sorted(path.stem for path in (ROOT / "pblab/remedies").glob("[a-z]*.py"))
-WITH_OWN_STEP = ("arow", "pa", "probit")
+WITH_OWN_STEP = ("arow", "pa", "pool", "probit")
 PLAIN = [name for name in SHIPPED if name not in WITH_OWN_STEP]
 QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")
 STATE = ("student", "teacher", "measured", "E_t", "mistakes", "memory")
@@ -108,8 +108,8 @@ def standardise(inputs, keep=0.05):
     N = inputs.shape[1]
     for m in range(1, len(inputs) + 1):
         mean = inputs[:m].mean(0)
-        floored = inputs[:m].var(0) + 1e-4 * mean**2
-        s = np.where(floored > 0, floored, np.inf) ** -0.5
+        size = inputs[:m].std(0) + 1e-7 * abs(mean)
+        s = 1 / np.where(size > 0, size, np.inf)
         e = s * mean
-        k = min(1, np.sqrt(keep * N / (e @ e))) if e.any() else 1
+        k = min(1, np.sqrt(max(keep * N, 1) / (e @ e))) if e.any() else 1
         yield (np.eye(N) - (1 - k) * np.outer(e, e) / (e @ e or 1)) * s

@@ -36,16 +36,30 @@ def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
 
 
 @pytest.mark.usefixtures("no_figure")
-@pytest.mark.parametrize("name", ["data", "online", "learned_on_data"])
+@pytest.mark.parametrize(
+    ("name", "option"), [("data", "data"), ("online", "data"), ("online", "streams"), ("learned_on_data", "data")]
+)
 @pytest.mark.slow
-def test_a_files_name_stays_text(cli, name):
+def test_a_files_name_stays_text(cli, name, option):
     data = small_data(200)
     file = r"=1+$\broken$.npz"
     np.savez(file, X=data.inputs, y=data.labels)
     with matplotlib.rc_context():
-        assert cli(f"experiment {name} --quick --out o --data '{file}' --positive 1")[0] == 0
+        assert cli(f"experiment {name} --quick --out o --{option} '{file}' --positive 1")[0] == 0
     with Path(f"o/{name}.csv").open(encoding="utf-8") as table:
         assert not [row for row in csv.DictReader(table) if row["series"].startswith("=")]
+
+
+@pytest.mark.usefixtures("no_figure")
+def test_a_stream_is_taken_in_its_own_order(cli):
+    """Its label changes at rows 20 and 40, and the window has three rows."""
+    labels = np.arange(60) // 20 % 2
+    np.savez("stream.npz", X=np.random.default_rng(0).normal(size=(60, 2)), y=labels)
+    with matplotlib.rc_context():
+        assert cli("experiment online --out o --streams stream.npz")[0] == 0
+    with Path("o/online.csv").open(encoding="utf-8") as table:
+        drawn = {int(row["x"]): float(row["y"]) for row in csv.DictReader(table) if "last label" in row["series"]}
+    assert {end: share for end, share in drawn.items() if share} == dict.fromkeys([21, 22, 23, 41, 42, 43], 1 / 3)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +73,6 @@ def test_a_gpu_wins_only_by_a_clear_lead_that_lasts(speeds, fewest):
 def test_only_public_names_are_used(script):
     for node in ast.walk(ast.parse(script.read_bytes())):
         if isinstance(node, ast.Attribute):
-            assert not node.attr.startswith("_") or node.attr.endswith("__")
+            assert not node.attr.startswith("_") or node.attr.endswith("__") or node.attr == "_replace"
         if isinstance(node, ast.ImportFrom):
             assert not node.level and "._" not in node.module

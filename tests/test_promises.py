@@ -7,11 +7,13 @@ import shutil
 
 import numpy as np
 import pytest
+import stored_runs
 from stored_runs import STORED, STORED_WITH_MISTAKES
 from support import QUANTITIES, ROOT, SHIPPED, small_data
 
 import pblab
 from pblab._cli import pblab as command_line
+from pblab._rule.earlier import make_earlier
 from pblab.experiments import Experiment
 
 
@@ -145,13 +147,15 @@ def test_a_folder_of_format_2_loads_and_resumes(kind):
         np.testing.assert_allclose(resumed.memory[name], rows, atol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:The theory", "ignore:.*an earlier release stored")
+@pytest.mark.filterwarnings("ignore:The theory", "ignore:.*an earlier release stored", "ignore:.*release 0.3")
 @pytest.mark.usefixtures("no_figure")
 @pytest.mark.parametrize("kind", STORED_WITH_MISTAKES)
-def test_a_folder_of_format_3_loads_and_resumes(kind):
+def test_a_folder_of_format_3_loads_and_resumes(kind, monkeypatch):
     shutil.copytree(ROOT / "tests/data/format3" / kind, "run")
     stored = pblab.load("run").curves(1) if kind == "sweep" else pblab.load("run")
-    fresh = STORED_WITH_MISTAKES[kind]([0, 1, 5, 9])
+    with monkeypatch.context() as patch:
+        patch.setattr(stored_runs, "simulate", simulate_as_release_3)
+        fresh = STORED_WITH_MISTAKES[kind]([0, 1, 5, 9])
     resumed = STORED_WITH_MISTAKES[kind]([0, 1, 5, 9], out="run")
     assert (stored.mistakes[:, -1] > 0).all()
     np.testing.assert_array_equal(stored.mistakes, fresh.mistakes[:, :3])
@@ -163,6 +167,33 @@ def test_a_folder_of_format_3_loads_and_resumes(kind):
         assert np.isfinite(stored.theory.E_t).all() and bool(stored.theory.meta.get("errors")) == (kind == "finite")
 
 
+def simulate_as_release_3(rule, *arguments, **options):
+    return pblab.simulate(make_earlier(pblab.load_rule(rule)), *arguments, **options)
+
+
+@pytest.mark.usefixtures("no_figure")
+def test_the_earlier_standardised_is_named_and_overwrite_leaves_it():
+    shutil.copytree(ROOT / "tests/data/format3/transform", "run")
+    run = STORED_WITH_MISTAKES["transform"]
+    with pytest.warns(RuntimeWarning, match="standardised as release 0.3 had it"):
+        earlier = run([0, 1, 5], out="run")
+    todays = run([0, 1, 5], out="run", overwrite=True)
+    np.testing.assert_array_equal(todays.measured, run([0, 1, 5]).measured)
+    assert not np.allclose(earlier.measured, todays.measured)
+
+
+def test_a_training_of_the_earlier_standardised_opens_and_carries_on():
+    """It was made by release 0.3, with the call below and steps=2."""
+    shutil.copytree(ROOT / "tests/data/format3/trained_standardised", "trained")
+    data = small_data()
+    classifier = pblab.Classifier("trained", shuffle=False).fit(data.inputs, data.labels)
+    np.testing.assert_allclose(classifier.coef_[0, :3], [0.3423940552, -0.3201359749, 0.2864906354], rtol=1e-7)
+    with pytest.warns(RuntimeWarning, match="release 0.3"):
+        trained = pblab.train("network+standardised", small_data(600, order="random"), 1, steps=3, out="trained")
+    assert len(trained.history) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*release 0.3")
 def test_a_run_of_the_earlier_default_order_says_how_to_carry_on():
     shutil.copytree(ROOT / "tests/data/format3/transform", "run")
     with pytest.raises(ValueError, match="to carry on, give the order random"):
@@ -181,5 +212,5 @@ def test_a_stored_trained_rule_opens():
 def test_a_rule_that_was_trained_on_data_keeps_its_scale_and_start():
     """It was made by train("network", small_data(600, intercept=True), 1, steps=2, start=Start(Q=0.5))."""
     data = small_data()
-    classifier = pblab.Classifier(ROOT / "tests/data/format3/trained").fit(data.inputs, data.labels)
-    np.testing.assert_allclose(classifier.coef_[0, :3], [0.0617181823, -0.1022932122, -0.1003241672], rtol=1e-7)
+    classifier = pblab.Classifier(ROOT / "tests/data/format3/trained", shuffle=False).fit(data.inputs, data.labels)
+    np.testing.assert_allclose(classifier.coef_[0, :3], [0.0516119741, -0.2285932688, -0.0535940264], rtol=1e-7)

@@ -13,7 +13,7 @@ from pblab._core.problem import Problem, Start
 from pblab._core.validation import warn
 from pblab._driver.driver import run_alone
 from pblab._driver.job import Job
-from pblab._driver.resuming import with_stored_weights
+from pblab._driver.resuming import with_rule_as_begun
 from pblab._results.concerns import concerns
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
@@ -74,7 +74,7 @@ def simulate(
     )
     job = Job.of(setup, times, runs=runs, seed=seed, engine=engine, device=device)
     if out is not None and not overwrite:
-        (job,) = with_stored_weights({RunFolder(out).path: job}).values()
+        (job,) = with_rule_as_begun({RunFolder(out).path: job}).values()
     curves = run_alone(job, out, overwrite=overwrite, theory=theory and out is not None, progress=progress)
     for concern in concerns(curves):
         warn(concern)

@@ -16,7 +16,7 @@ from pblab._core.problem import Problem, Start
 from pblab._core.validation import positive, whole
 from pblab._driver.confirming import Simulated, confirm_on_data, confirm_on_model, theory_for, value_of
 from pblab._driver.training import descend
-from pblab._driver.training_folder import TrainingFolder, TrainingState
+from pblab._driver.training_folder import TrainingFolder, TrainingState, take_stored_form
 from pblab._rule.frozen import copied
 from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.rule import FunctionRule, Rule, name_of
@@ -93,6 +93,8 @@ def train(
     seed = whole("seed", seed, 0, MAX_SEED)
     given = as_rule(rule)
     learner = copied(given).cpu()
+    if out is not None and not overwrite:
+        take_stored_form(learner, out)
     schedule = Schedule(eta)
     if not problems:
         raise ValueError("problem is empty. Give a Problem, or several.")

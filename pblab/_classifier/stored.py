@@ -10,7 +10,7 @@ from pblab._rule.recipe import Recipe, recipe_of, rule_from
 from pblab._rule.rule import Rule, RuleError
 from pblab._rule.validated import ValidatedRule
 
-FORMAT = 1
+FORMAT = 2
 
 
 def require_format(state: dict[str, Any]) -> None:
@@ -29,11 +29,11 @@ def _recipe(model: Model) -> Recipe:
     return recipe_of(model.rule)
 
 
-def model_from_state(state: dict[str, Any], classes: int, inputs: int, as_given: Any) -> Model:
+def model_from_state(state: dict[str, Any], classes: int, inputs: int, names: Any, as_given: Any) -> Model:
     """`as_given` is the rule's name or path, by which it is looked for if it has moved."""
     rule = _rule(state["rule"], as_given)
-    model = Model(rule, ValidatedRule(rule), classes, inputs, state["intercept"])
-    take_arrays(model, state["arrays"])
+    model = Model(rule, ValidatedRule(rule), classes, inputs, state["intercept"], names)
+    take_arrays(model, {"calibration": model.students.calibration} | state["arrays"])  # format 1 has none
     return model
 
 

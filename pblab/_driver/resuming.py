@@ -10,6 +10,8 @@ from pblab._core.curves import Curves, is_outdated
 from pblab._core.validation import Arrays
 from pblab._driver.job import Job
 from pblab._driver.simulation import asked_for
+from pblab._rule.earlier import has_earlier_form, is_earlier, make_earlier, warn_of_earlier
+from pblab._rule.frozen import copied
 from pblab._rule.validated import ValidatedRule
 from pblab._store.files import CURVES, load_curves, read_npz
 from pblab._store.folder import FIGURE, RunFolder
@@ -35,8 +37,34 @@ def finished_run(job: Job, folder: RunFolder, with_theory: bool, with_figure: bo
     return None
 
 
-def with_stored_weights(jobs: Mapping[Path, Job]) -> dict[Path, Job]:
-    """For the jobs of one rule, by their folders. Its random weights become those with which it has begun there."""
+def with_rule_as_begun(jobs: Mapping[Path, Job]) -> dict[Path, Job]:
+    """For the jobs of one rule, by their folders. It gets the form and the random weights that it has there."""
+    return _with_stored_weights(_with_stored_form(jobs))
+
+
+def _with_stored_form(jobs: Mapping[Path, Job]) -> Mapping[Path, Job]:
+    if not any(has_earlier_form(job.setup.rule.rule) for job in jobs.values()):
+        return jobs
+    formulas = {path: _stored_formula(RunFolder(path)) for path in jobs}
+    begun = [path for path, formula in formulas.items() if is_earlier(formula)]
+    if not begun:
+        return jobs
+    warn_of_earlier(begun[0])
+    resumed = dict(jobs)
+    for path, formula in formulas.items():
+        if formula is None or is_earlier(formula):  # a sweep's new cells are to match its old ones
+            rule = jobs[path].setup.rule
+            resumed[path] = jobs[path].with_rule(ValidatedRule(make_earlier(copied(rule.rule)), rule.dtype))
+    return resumed
+
+
+def _stored_formula(folder: RunFolder) -> str | None:
+    with contextlib.suppress(ValueError):  # `carries_on` will say what is wrong
+        return folder.settings().spec.formula
+    return None
+
+
+def _with_stored_weights(jobs: Mapping[Path, Job]) -> dict[Path, Job]:
     found = {path: _stored_weights(job.setup.rule, RunFolder(path)) for path, job in jobs.items()}
     common = next(filter(None, found.values()), None)
     resumed = {}

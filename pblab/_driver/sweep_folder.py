@@ -10,7 +10,7 @@ from pblab._core.validation import warn
 from pblab._driver.cells import Planned
 from pblab._driver.guarded_views import only_a_view
 from pblab._driver.job import Job
-from pblab._driver.resuming import carries_on, with_stored_weights
+from pblab._driver.resuming import carries_on, with_rule_as_begun
 from pblab._store.folder import RunFolder
 from pblab._store.sweep_file import SweepFile
 from pblab._views.comparison import side_by_side
@@ -25,7 +25,7 @@ def checked_against(folder: Path, planned: Mapping[str, Planned], overwrite: boo
         by_label.setdefault(cell.label, {})[folder / name] = cell.job
     jobs: dict[Path, Job] = {}
     for family in by_label.values():
-        jobs |= family if overwrite else with_stored_weights(family)
+        jobs |= family if overwrite else with_rule_as_begun(family)
     for path, job in jobs.items():
         carries_on(job, RunFolder(path), overwrite)
     return {name: Planned(cell.label, jobs[folder / name]) for name, cell in planned.items()}

@@ -16,6 +16,7 @@ from pblab._core.spec import RunSpec
 from pblab._core.validation import Arrays
 from pblab._driver.guarded_views import GuardedBoard
 from pblab._driver.job import versions
+from pblab._rule.earlier import has_earlier_form, is_earlier, make_earlier, warn_of_earlier
 from pblab._rule.frozen import copied
 from pblab._rule.rule import Rule
 from pblab._rule.trained import TRAINED, as_arrays, read_trained, take_weights, tensors_under
@@ -131,6 +132,16 @@ class TrainingFolder:
         if with_picture and (curves := self._theory.modulations()):
             board.image(len(history) - 1, "training/F", modulation_pixels(curves))
         board.flush()
+
+
+def take_stored_form(rule: Rule, out: str | os.PathLike[str]) -> None:
+    """The rule becomes the one with which a training in this folder has begun, if a release has changed it since."""
+    path = RunFolder(out).path
+    if has_earlier_form(rule) and (path / TRAINED).exists():
+        _, arrays = read_trained(path)
+        if is_earlier(json.loads(arrays["training"].item())["settings"][0]["formula"]):
+            warn_of_earlier(path)
+            make_earlier(rule)
 
 
 def _settings_of(theory: DifferentiableTheory, lr: float) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import torch
 from pblab._compiler.calling import default_modes
 from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
+from pblab._engines import calibration
 from pblab._engines.batch import aligned
 from pblab._engines.torch_step import TorchLearner
 from pblab._rule.validated import ValidatedRule
@@ -36,6 +37,7 @@ class OneVsRest(ABC):
         vectors, shared: The memory per weight as [students, memories, width], and a transform's as [memories, width].
         numbers: The other memory, as [students, memories].
         counts: The rows seen, the mistakes, and 1 once a student's Q has left its limits.
+        calibration: What turns the fields into probabilities.
     """
 
     def __init__(self, rule: ValidatedRule, students: int, N: int, intercept: bool, width: int) -> None:
@@ -48,11 +50,12 @@ class OneVsRest(ABC):
             (len(rule.shared_vectors), width),
             (students, len(rule.numbers)),
             (3,),
+            (calibration.SIZE,),
         ]
         ends = np.cumsum([np.prod(shape) for shape in shapes])
         self.state = aligned((int(ends[-1]),), np.float64)
         parts = (part.reshape(shape) for part, shape in zip(np.split(self.state, ends[:-1]), shapes, strict=True))
-        self.student, self.vectors, self.shared, self.numbers, self.counts = parts
+        self.student, self.vectors, self.shared, self.numbers, self.counts, self.calibration = parts
         arrays = self.arrays()
         for memory in rule.memory:
             arrays[memory.record][...] = memory.initial
@@ -75,23 +78,26 @@ class OneVsRest(ABC):
         found |= {memory.record: self.vectors[:, k, : self.N] for k, memory in enumerate(self.rule.own_vectors)}
         found |= {memory.record: self.shared[None, k, : self.N] for k, memory in enumerate(self.rule.shared_vectors)}
         found |= {memory.record: self.numbers[:, k] for k, memory in enumerate(self.rule.numbers)}
+        found["calibration"] = self.calibration
         return found | {"seen": self.counts[SEEN, ...], "mistakes": self.counts[MISTAKES, ...]}
 
     @abstractmethod
-    def learn(self, matrix: Floats, rows: Integers, classes: Integers, etas: Floats, weight_decay: float) -> bool:
+    def learn(
+        self, matrix: Floats, rows: Integers, classes: Integers, etas: Floats, news: Floats, weight_decay: float
+    ) -> bool:
         """From these rows of a matrix in C order, with a class for each, and one η or one for each.
 
-        It stops where a student fails, and returns False if it has stopped at a row that is not finite. Ctrl-C finds
-        the state as it was before or after.
+        `news` has their weights for the calibration, likewise. It stops where a student fails, and returns False if it
+        has stopped at a row that is not finite. Ctrl-C finds the state as it was before or after.
         """
 
     @abstractmethod
     def measured(self) -> Floats:
-        """Of shape [students, N]."""
+        """A copy, of shape [students, width]."""
 
     @abstractmethod
-    def fields(self, matrix: Floats) -> Floats | None:
-        """The measured vectors', as [rows, students]. None if a row is not finite."""
+    def fields(self, measured: Floats, matrix: Floats) -> Floats | None:
+        """As [rows, students], or None if one is not finite. It reads no state, so another thread may be learning."""
 
 
 class TorchOneVsRest(OneVsRest):
@@ -101,7 +107,9 @@ class TorchOneVsRest(OneVsRest):
         super().__init__(rule, students, N, intercept, width=N)
 
     @default_modes()
-    def learn(self, matrix: Floats, rows: Integers, classes: Integers, etas: Floats, weight_decay: float) -> bool:
+    def learn(
+        self, matrix: Floats, rows: Integers, classes: Integers, etas: Floats, news: Floats, weight_decay: float
+    ) -> bool:
         if not np.isfinite(matrix[rows]).all():
             return False
         self.rule.require_unchanged()
@@ -109,13 +117,18 @@ class TorchOneVsRest(OneVsRest):
         students = len(self.student)
         positive = torch.arange(students) if students > 1 else torch.ones(1)
         clock = learner.clock(self.seen + np.arange(rows.size), np.broadcast_to(etas, rows.shape))
+        after = TorchOneVsRest(self.rule, students, self.N, self.intercept)
+        after.calibration[...] = self.calibration
         mistakes = 0
-        for row, label, now in zip(rows, classes.tolist(), clock, strict=True):
+        for row, label, now, weight in zip(
+            rows, classes.tolist(), clock, np.broadcast_to(news, rows.shape), strict=True
+        ):
             learner.inputs[:, : matrix.shape[1]] = torch.tensor(matrix[row])
             fields, _ = learner.learn(2 * (positive == label).double() - 1, now, {})
             mistakes += int(answers(fields.numpy()[None])[0] != label)
+            with np.errstate(all="ignore"):
+                calibration.calibrate(after.calibration, for_each_class(fields.numpy()[None])[0], label, weight)
 
-        after = TorchOneVsRest(self.rule, students, self.N, self.intercept)
         arrays = after.arrays()
         arrays["student"][...] = learner.student.numpy()
         for memory in self.rule.memory:
@@ -129,12 +142,11 @@ class TorchOneVsRest(OneVsRest):
     def measured(self) -> Floats:
         return self._learner(0.0).measured().numpy()
 
-    def fields(self, matrix: Floats) -> Floats | None:
-        if not np.isfinite(matrix).all():
-            return None
-        measured = self.measured()
+    def fields(self, measured: Floats, matrix: Floats) -> Floats | None:
         fields = np.einsum("ri,si->rs", matrix, measured[:, : matrix.shape[1]])  # BLAS could break a tie by its place
-        return np.asarray(fields + measured[:, -1] if self.intercept else fields)
+        if self.intercept:
+            fields += measured[:, -1]
+        return np.asarray(fields) if np.isfinite(fields).all() else None
 
     def _learner(self, weight_decay: float) -> TorchLearner:
         """On copies."""
@@ -150,3 +162,8 @@ class TorchOneVsRest(OneVsRest):
 def answers(fields: Floats) -> Integers:
     """The class for each row of fields. A field of 0 answers +1, and of equal fields the first wins."""
     return (fields[:, 0] >= 0).astype(np.int64) if fields.shape[1] == 1 else fields.argmax(1)
+
+
+def for_each_class(fields: Floats) -> Floats:
+    """The first of two classes has no student, and the field 0."""
+    return np.concatenate([np.zeros_like(fields), fields], axis=1) if fields.shape[1] == 1 else fields

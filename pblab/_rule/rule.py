@@ -279,7 +279,7 @@ def definers(rule: Rule, method: str) -> list[Rule]:
 
 
 def is_shipped(layer: Rule) -> bool:
-    return type(layer).__module__.startswith(("pblab.rules.", "pblab.remedies."))
+    return type(layer).__module__.startswith(("pblab.rules.", "pblab.remedies.", "pblab._rule.earlier"))
 
 
 def title_of(layer: Rule, method: str = "forward") -> str:

@@ -13,6 +13,7 @@ from pblab._compiler.calling import RuleError
 from pblab._core.data import Data
 from pblab._core.problem import Start
 from pblab._core.validation import Arrays, as_array
+from pblab._rule.earlier import make_earlier
 from pblab._rule.rule import Rule, layers
 from pblab._rule.validated import ValidatedRule
 
@@ -92,10 +93,14 @@ def take_weights(rule: Rule, about: dict[str, Any], arrays: Arrays, fault: str) 
         rule.load_state_dict(tensors_under("rule/", arrays), assign=True)
     except RuntimeError as error:
         raise RuleError(f"{fault}: the weights do not fit it. Undo the edit, or train again.") from error
-    then = np.array(about["probes"], float)
-    now = np.array(ValidatedRule(rule).fingerprint["probes"], float)
-    if then.shape != now.shape or not np.allclose(then, now, rtol=_SAME_VALUES, atol=_SAME_VALUES, equal_nan=True):
+    if not (_has_values(rule, about["probes"]) or _has_values(make_earlier(rule), about["probes"])):
         raise RuleError(f"{fault}: with the same weights it has other values. Undo the edit, or train again.")
+
+
+def _has_values(rule: Rule, probes: Any) -> bool:
+    then = np.array(probes, float)
+    now = np.array(ValidatedRule(rule).fingerprint["probes"], float)
+    return then.shape == now.shape and np.allclose(then, now, rtol=_SAME_VALUES, atol=_SAME_VALUES, equal_nan=True)
 
 
 def _relative(place: str, folder: Path) -> str:

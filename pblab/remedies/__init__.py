@@ -5,6 +5,7 @@ from pblab.remedies.averaged import Averaged
 from pblab.remedies.centred import Centred
 from pblab.remedies.momentum import Momentum
 from pblab.remedies.normalised import Normalised
+from pblab.remedies.robust import Robust
 from pblab.remedies.standardised import Standardised
 
-__all__ = ["Adagrad", "Averaged", "Centred", "Momentum", "Normalised", "Standardised"]
+__all__ = ["Adagrad", "Averaged", "Centred", "Momentum", "Normalised", "Robust", "Standardised"]

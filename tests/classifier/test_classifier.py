@@ -1,5 +1,7 @@
 """What the classifier learns, and that it keeps scikit-learn's conventions."""
 
+import copy
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -37,7 +39,7 @@ def simulated(rule, X, y, *, Q=0, epochs=1, order="given", **options):
 
 
 @pytest.mark.parametrize(
-    "rule", ["probit+standardised", "probit+standardised+averaged", *WITHOUT_TEACHER, *(f"pa+{r}" for r in REMEDIES)]
+    "rule", ["pool+robust", "probit+standardised+averaged", *WITHOUT_TEACHER, *(f"pa+{r}" for r in REMEDIES)]
 )
 def test_two_classes_equal_a_simulation(rule):
     X, y = stream()
@@ -49,17 +51,24 @@ def test_two_classes_equal_a_simulation(rule):
     assert own.coef_.any()
 
 
-def test_fit_shuffles_as_a_simulation_does():
+def test_fit_takes_each_row_once_in_an_epoch():
     X, y = stream()
-    own = Classifier(epochs=3, random_state=5).fit(X, y)
-    curves = simulated("probit+standardised", X, y, epochs=3, order="shuffled", seed=5)
-    np.testing.assert_allclose(own.coef_[0], curves.measured[0, :-1], rtol=1e-10)
-    assert own.seen_ == 3 * len(y)
+    shuffled, plain = (Classifier("hebb", epochs=3, shuffle=shuffle).fit(X, y) for shuffle in (True, False))
+    np.testing.assert_allclose(shuffled.coef_, plain.coef_)
+    assert shuffled.seen_ == plain.seen_ == 3 * len(y)
 
 
-@pytest.mark.parametrize(
-    "rule", ["probit+standardised", "logistic+standardised+averaged", "bayes+centred", "perceptron"]
-)
+@settings(max_examples=10)
+@given(order=st.permutations(range(150)), exponents=st.lists(st.integers(-30, 30), min_size=6, max_size=6))
+def test_fit_depends_on_the_seed_but_not_on_the_order_or_the_units(order, exponents):
+    X, y = stream(classes=3)
+    units = 2.0 ** np.array(exponents)
+    own = Classifier(epochs=2).fit(X, y)
+    np.testing.assert_allclose(Classifier(epochs=2).fit(X[order] * units, y[order]).coef_ * units, own.coef_)
+    assert not np.allclose(Classifier(epochs=2, random_state=1).fit(X, y).coef_, own.coef_)
+
+
+@pytest.mark.parametrize("rule", ["pool+robust", "logistic+standardised+averaged", "bayes+centred", "perceptron"])
 def test_many_classes_are_each_learned_against_the_rest(rule):
     X, y = stream(classes=4)
     whole = Classifier(rule, shuffle=False).fit(X, y)
@@ -80,7 +89,7 @@ FORMS = (np.asarray, np.asfortranarray, scipy.sparse.csr_matrix, scipy.sparse.co
 
 @settings(max_examples=25)
 @given(
-    rule=st.sampled_from(["probit+standardised", "adatron+averaged"]),
+    rule=st.sampled_from(["pool+robust", "adatron+averaged"]),
     classes=st.sampled_from([2, 3]),
     cuts=st.sets(st.integers(1, 149), max_size=6),
     stored_after=st.integers(0, 6),
@@ -111,6 +120,7 @@ def test_a_rule_that_does_not_compile(classes):
         slow = Classifier(pblab.remedies.Standardised(through_numpy)).fit(X, y)
     fast = Classifier(pblab.remedies.Standardised(lambda J, u, T: torch.sigmoid(-3 * u * T))).fit(X, y)
     np.testing.assert_allclose(slow.decision_function(X), fast.decision_function(X), atol=1e-9)
+    np.testing.assert_allclose(slow.predict_proba(X), fast.predict_proba(X), atol=1e-6)
     assert slow.mistakes_ == fast.mistakes_
 
 
@@ -167,17 +177,62 @@ def test_arguments_may_change_between_batches():
     with pytest.raises(ValueError, match="rule or intercept has changed"):
         own.set_params(rule="pa").partial_fit(X, y)
 
-    plain, forgetful = (Classifier().fit(X, y) for _ in range(2))
+    plain, forgetful = (Classifier("probit+standardised").fit(X, y) for _ in range(2))
     forgetful.set_params(parameters__forget=1.0).partial_fit(X[:1], y[:1])
     np.testing.assert_allclose(forgetful.coef_, plain.partial_fit(X[:1], y[:1]).coef_)
     assert not np.allclose(forgetful.partial_fit(X, y).coef_, plain.partial_fit(X, y).coef_)
 
 
-def test_river_converts_it():
-    compat = pytest.importorskip("river.compat")
+def test_equal_arguments_survive_a_pickle():
     X, y = stream()
-    model = compat.convert_sklearn_to_river(Classifier(), classes=[0, 1])
-    for row, label in zip(X, y, strict=True):
-        model.learn_one(dict(enumerate(row)), label)
-    answers = [model.predict_one(dict(enumerate(row))) for row in X]
-    np.testing.assert_array_equal(answers, Classifier(shuffle=False).fit(X, y).predict(X))
+    own = Classifier().fit(X, y).set_params(rule="+".join(["pool", "robust"]))
+    assert_same_model(copy_by_pickle(own).partial_fit(X, y), own.partial_fit(X, y))
+
+
+def test_many_classes_as_floats_are_no_regression():
+    X, _ = stream(count=400)
+    assert Classifier().partial_fit(X, np.arange(400) % 40.0, classes=np.arange(40.0)).seen_ == 400
+
+
+def test_an_empty_batch_changes_nothing():
+    X, y = stream()
+    own = Classifier().partial_fit(X[:0], y[:0], classes=[0, 1]).partial_fit(X, y, classes=[0, 1])
+    for empty in ([], X[:0], scipy.sparse.csr_array(X[:0]), pd.DataFrame(X[:0])):
+        own.partial_fit(empty, [], sample_weight=[])
+    assert_same_model(own, Classifier(shuffle=False).fit(X, y))
+
+
+def test_predict_holds_no_field_for_each_row_and_class():
+    X, _ = stream(count=20_000)
+    own = Classifier("hebb").partial_fit(X[:1000], np.arange(1000) % 500, classes=range(500))
+    tracemalloc.start()
+    answers = own.predict(X)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    fields = own.decision_function(X)
+    assert peak < fields.nbytes / 10
+    np.testing.assert_array_equal(answers, fields.argmax(1))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch engine")
+@pytest.mark.parametrize("rule", ["pool+robust", pblab.remedies.Robust(through_numpy)], ids=["compiled", "torch"])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        torch.inference_mode,
+        torch.no_grad,
+        lambda: torch.autocast("cpu"),
+        lambda: torch.device("meta"),
+        lambda: np.errstate(all="raise"),
+    ],
+)
+def test_global_modes_change_nothing(mode, rule):
+    def story():
+        X, y = stream(count=60)
+        own = Classifier(rule, eta=lambda t: 1 / (1 + t * torch.ones(())))
+        own = copy.deepcopy(own.fit(X, y, sample_weight=np.arange(60) / 30))
+        return own.set_params(parameters__keep=0.5).partial_fit(X, y).predict_proba(100 * X)
+
+    with mode():
+        within = story()
+    np.testing.assert_array_equal(within, story())

@@ -1,6 +1,7 @@
 """A call that fails leaves the classifier as it was."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.exceptions import NotFittedError
@@ -25,9 +26,16 @@ BAD_BATCHES = {
     "label 3": (X, changed(Y, -1, 3)),
     "label nan": (X, changed(Y, -1, np.nan)),
     "8,999 labels": (X, Y[1:]),
-    "masked": (np.ma.masked_greater(X, 3), Y),
+    r"masked in row \d+, column \d": (np.ma.masked_greater(X, 3), Y),
     "has dicts": ([dict(enumerate(X[0]))], Y[:1]),
-    "diverges": (changed(X, -1, 1e300), Y),
+    "'n/a' in row 1, column 2": ([[0] * 6, [0, 0, "n/a", 0, 0, 0]], Y[:2]),
+    "None in row 0, column 5": ([[0, 0, 0, 0, 0, None]], Y[:1]),
+    "masked labels": (X, np.ma.masked_equal(Y, 2)),
+    "sample_weight is -1 in row 3": (X, Y, None, changed(np.ones(9000), 3, -1)),
+    "sample_weight is nan in row 3": (X, Y, None, changed(np.ones(9000), 3, np.nan)),
+    "from 0 to 10,000": (X, Y, None, 1e9),
+    "sample_weight has the shape": (X, Y, None, np.ones(5)),
+    "0 rows, but y has 1": (X[:0], Y[:1]),
 }
 
 
@@ -38,6 +46,38 @@ def test_a_bad_batch(cause):
         own.partial_fit(*BAD_BATCHES[cause])
     assert_same_model(own, spared)
     assert_same_model(own.partial_fit(X[:50], Y[:50]), spared.partial_fit(X[:50], Y[:50]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (np.nan, "NaN in row 0, column 'x2'"),
+        (pd.Timestamp("2020"), "dates or times in column 'x2'"),
+        ("a", "column 'x2'"),
+    ],
+)
+def test_a_column_is_named(cells, cause):
+    frame = pd.DataFrame(X[:50]).add_prefix("x")
+    own = Classifier().fit(frame, Y[:50])
+    for call in (own.predict, own.predict_proba, lambda X: own.partial_fit(X, Y[:50]), lambda X: own.fit(X, Y[:50])):
+        with pytest.raises(ValueError, match=cause):
+            call(frame.assign(x2=cells))
+
+
+@pytest.mark.parametrize("labels", [X[:50, 0], X[:50, 0].astype(object), Y[:50].astype(object)])
+def test_labels_that_scikit_learn_refuses(labels):
+    with pytest.raises(ValueError, match="Unknown label type"):
+        Classifier().fit(X[:50], labels)
+    with pytest.raises(ValueError, match="Unknown label type"):
+        Classifier().partial_fit(X[:50], labels, classes=labels)
+
+
+@pytest.mark.parametrize("rule", ["pool+robust", "hebb"])
+def test_a_huge_cell_is_named(rule):
+    with pytest.raises(ValueError, match=r"1.7e\+308 in row 1, column 2, which is too large"):
+        Classifier(rule, shuffle=False).fit(changed(X, (1, 2), 1.7e308), Y)
+    with pytest.raises(ValueError, match="in row 1, column 2, which is too large"):
+        Classifier(rule).fit(X / 100 if "+" in rule else X, Y).predict(changed(X, (1, 2), 1.7e308))
 
 
 def test_a_rule_that_diverges():

@@ -12,7 +12,8 @@ from support import PLAIN, REMEDIES, SHIPPED, assert_engines_agree, assert_ident
 import pblab
 from pblab import Data, Problem, Start, simulate
 
-ALL = [*SHIPPED, *(f"logistic+{remedy}" for remedy in REMEDIES), "probit+standardised+averaged"]
+ALL = [*SHIPPED, *(f"logistic+{remedy}" for remedy in REMEDIES), "probit+standardised+averaged", "pool+robust"]
+SCALED = ["probit+standardised", "pool+robust"]
 ZERO = Start(Q=0)
 
 
@@ -53,23 +54,39 @@ def awkward_data():
 
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("name", ["pa", "arow", "probit", "logistic+adagrad", "probit+standardised"])
+@pytest.mark.parametrize("name", ["pa", "arow", "probit", "logistic+adagrad", "probit+standardised", "pool+robust"])
 def test_awkward_inputs_give_finite_weights(name, dtype, engine):
     data = awkward_data()
     curves = simulate(name, data, [data.epoch], start=ZERO, dtype=dtype, engine=engine)
     assert all(np.isfinite(rows).all() for rows in (curves.student, curves.measured, *curves.memory.values()))
-    assert "standardised" not in name or curves.E_t[0, 0] < 0.15
+    assert not name.endswith(("standardised", "robust")) or curves.E_t[0, 0] < 0.15
 
 
-@given(st.lists(st.floats(-9, 9), min_size=9, max_size=9), st.integers(0, 2**9 - 1))
-def test_standardising_makes_the_mistakes_independent_of_the_units(exponents, signs):
+@given(st.lists(st.floats(-9, 9), min_size=9, max_size=9), st.integers(0, 2**9 - 1), st.sampled_from(SCALED))
+def test_standardising_makes_the_mistakes_independent_of_the_units(exponents, signs, rule):
     plain = small_data(300, scale=False)
     factors = 10 ** np.array(exponents) * np.where(signs >> np.arange(9) & 1, -1, 1)
     with warnings.catch_warnings(action="ignore"):  # one column may dominate
         sets = [Data(x, plain.labels, intercept=True, order="given") for x in (plain.inputs, plain.inputs * factors)]
-    first, second = (simulate("probit+standardised", data, 30, start=ZERO) for data in sets)
+    first, second = (simulate(rule, data, 30, start=ZERO) for data in sets)
     np.testing.assert_array_equal(first.mistakes, second.mistakes)
     np.testing.assert_allclose(first.E_t, second.E_t)
+
+
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("rule", SCALED)
+@pytest.mark.filterwarnings("ignore:The column 0 holds")
+def test_an_input_far_from_0_is_used(rule, dtype, engine):
+    """Only the first input tells the label, and its spread is a thousandth of its mean, as in kelvins."""
+    plain = np.random.default_rng(0).normal(size=(1500, 3))
+    sets = [
+        Data(x, plain[:, 0] > 0.5, intercept=True, order="given", scale=False)
+        for x in (plain, plain + np.array([1000, 0, 0]))
+    ]
+    near, far = (simulate(rule, data, [data.epoch], start=ZERO, dtype=dtype, engine=engine) for data in sets)
+    assert far.mistakes[0, -1] < 1.2 * near.mistakes[0, -1] < 60
+    assert far.E_t[0, -1] < 0.02
 
 
 def test_pa_ends_on_the_weights_of_scikit_learn():
@@ -121,6 +138,20 @@ def standardised(inputs, labels, eta, keep):
     return probit([each @ xi for each, xi in zip(maps, inputs, strict=True)], labels, eta) @ maps[-1]
 
 
+def pool(inputs, labels, eta, prior):
+    drifts = np.array([[0], [1e-4], [1e-2], [1]])
+    w, D, trust = np.zeros((4, 9)), np.full((4, 9), prior / 9), np.full((4, 1), 0.25)
+    for xi, T in zip(np.clip(inputs, -5, 5), labels, strict=True):
+        D = D + drifts / 9
+        s = 1 + D @ xi[:, None] ** 2
+        z = w @ xi[:, None] * T / s**0.5
+        r = stats.norm.pdf(z) / stats.norm.cdf(z)
+        w, D = w + eta * T * r * D * xi / s**0.5, D * (1 - D * xi**2 * r * (r + z) / s)
+        trust = trust * np.where(z < 0, 0.45, 1)
+        trust = (1 - 1e-4) * trust / trust.sum() + 1e-4 / 4
+    return (trust * w / s**0.5).sum(0)
+
+
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize(
     ("name", "loop", "parameters"),
@@ -128,6 +159,7 @@ def standardised(inputs, labels, eta, keep):
         ("arow", arow, {"r": 0.4}),
         ("probit", probit, {}),
         ("probit", probit, {"prior": 2, "forget": 0.3}),
+        ("pool", pool, {"prior": 2}),
         ("logistic+adagrad", adagrad, {}),
         ("probit+standardised", standardised, {"keep": 0.1}),
     ],
@@ -140,8 +172,18 @@ def test_it_ends_on_the_weights_of_a_plain_loop(name, loop, parameters, engine):
 
 
 @pytest.mark.parametrize(
-    ("name", "key"), [("arow", "r"), ("probit", "prior"), ("probit", "forget"), ("pa+standardised", "keep")]
+    ("name", "key"),
+    [("arow", "r"), ("probit", "prior"), ("probit", "forget"), ("pool", "prior"), ("pa+standardised", "keep")],
 )
 def test_a_parameter_out_of_range_is_refused(name, key):
     with pytest.raises(ValueError, match=f"{key} is -1"):
         pblab.load_rule(name, **{key: -1})
+
+
+@pytest.mark.filterwarnings("ignore:The column 0 holds")
+def test_the_robust_spread_of_a_normal_input_and_of_a_rare_one():
+    generator = np.random.default_rng(0)
+    inputs = np.column_stack([7 + 3 * generator.normal(size=40_000), generator.random((40_000, 2)) < [0.5, 0.002]])
+    data = Data(inputs, inputs[:, 0] > 7, scale=False, order="given")
+    memory = simulate("hebb+robust", data, [data.epoch], start=ZERO).memory
+    np.testing.assert_allclose(1 / memory["input_scale"][0], [3, 0.4, 0.4], rtol=0.1)

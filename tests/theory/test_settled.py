@@ -1,5 +1,7 @@
 """The theory of a remedy whose memory settles."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -96,7 +98,7 @@ def test_a_settle_that_is_wrong_is_declined():
 
 @pytest.mark.parametrize("rule", ["probit+standardised", "logistic+centred+momentum"])
 def test_an_update_without_settle_is_declined(rule):
-    assert "update_weights changes how the weights learn" in reason_against(rule)
+    assert re.search(r"no settle beside (Probit|Momentum)\.update_weights", reason_against(rule))
 
 
 def test_a_rule_may_have_another_use_for_the_name():

@@ -9,6 +9,7 @@ import numpy as np
 
 from pblab._compiler.for_numba import SLOTS
 from pblab._core.validation import Floats, Integers
+from pblab._engines import calibration
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import aligned
 from pblab._engines.cpu.cache import compiled
@@ -31,6 +32,9 @@ from pblab._rule.validated import ValidatedRule
 
 _NUMBERS = len(SLOTS)  # where a learner's values have its memory
 _LINE = 8  # numbers in a cache line
+
+for _function in (calibration.beta_of, calibration.doubt_of, calibration.calibrate):
+    inlined(_function)
 
 
 @inlined
@@ -60,8 +64,9 @@ def _learn_row(
     label: int,
     eta: float,
     example: int,
+    fields: Floats,
 ) -> int:
-    """Returns the class that `one_vs_rest.answers` would have given before."""
+    """Returns the class that `one_vs_rest.answers` would have given before, and leaves each class's field then."""
     raw = np.int64(row.ctypes.data)
     first = learners[0]
     parts = 2 + 2 * len(learners)
@@ -86,11 +91,13 @@ def _learn_row(
         else:
             u, Q = field_and_Q(student, given)
             field = learner.u if learner.measured_field else u
+        own = k if len(learners) > 1 else 1
+        fields[own] = field
         if field > largest:
             answer = k
             largest = field
         _prefetch_part(ahead, 3 + 2 * k, parts)
-        T = 1.0 if label == (k if len(learners) > 1 else 1) else -1.0
+        T = 1.0 if label == own else -1.0
         learn_row(settings, learner, row, given, given, u, Q, T, eta, example)
     return answer if len(learners) > 1 else int(largest >= 0)
 
@@ -101,12 +108,15 @@ def _learn(
     values: Floats,
     numbers: Floats,
     counts: Floats,
+    calibrated: Floats,
+    fields: Floats,
     row: Floats,
     measured_input: int,
     matrix: Floats,
     rows: Integers,
     classes: Integers,
     etas: Floats,
+    news: Floats,
     weight_decay: float,
 ) -> bool:
     prefer_wide_vectors()
@@ -121,7 +131,10 @@ def _learn(
             return False
         ahead = matrix[rows[min(step + 1, rows.size - 1)]]
         eta = etas[min(step, etas.size - 1)]
-        answer = _learn_row(settings, learners, row, measured_input, ahead, classes[step], eta, int(counts[SEEN]))
+        answer = _learn_row(
+            settings, learners, row, measured_input, ahead, classes[step], eta, int(counts[SEEN]), fields
+        )
+        calibration.calibrate(calibrated, fields, classes[step], news[min(step, news.size - 1)])
         counts[MISTAKES] += answer != classes[step]
         counts[SEEN] += 1
         for learner in learners:
@@ -135,30 +148,28 @@ def _learn(
     return True
 
 
-def _fields(
-    settings: Settings,
-    learners: Learner,
-    values: Floats,
-    numbers: Floats,
-    measured: Floats,
-    row: Floats,
-    matrix: Floats,
-    fields: Floats,
-) -> bool:
-    """It first makes the measured vectors, unless they are the students."""
+def _measure(settings: Settings, learners: Learner, values: Floats, numbers: Floats, measured: Floats) -> bool:
+    """Into copies of the students."""
     prefer_wide_vectors()
     for k, learner in enumerate(learners):
         if learner.measured_weights:
             for place in range(numbers.shape[1]):
                 values[k, _NUMBERS + place] = numbers[k, place]
             target = np.int64(measured.ctypes.data) + k * measured.strides[0]
-            call_on_vectors(learner.measured_weights, settings, learner, learner.student, target, row.size)
+            call_on_vectors(learner.measured_weights, settings, learner, learner.student, target, measured.shape[1])
+    return True
+
+
+def _fields(settings: Settings, measured: Floats, row: Floats, matrix: Floats, fields: Floats) -> bool:
+    prefer_wide_vectors()
     for index in range(len(matrix)):
         if not _copy_if_finite(matrix[index], row):
             return False
-        for k in range(len(learners)):
+        for k in range(len(measured)):
             vector = array_at(np.int64(measured.ctypes.data) + k * measured.strides[0], row, used_width(settings, row))
             fields[index, k] = dot(vector, row)
+            if not math.isfinite(fields[index, k]):
+                return False
     return True
 
 
@@ -178,33 +189,33 @@ class CompiledOneVsRest(OneVsRest):
         self._values[:, SLOTS.index("N")] = N
         self._transformed = aligned((width,), np.float64)
         self._learners = self._table()
-        self._common = (settings_for_rows(N, rule.dtype), self._learners, self._values, self.numbers)
-        self._row = self._empty_row()
+        self._settings = settings_for_rows(N, rule.dtype)
+        self._common = (self._settings, self._learners, self._values, self.numbers)
         self._measured_input = aligned((width,), np.float64)
-        self._to_learn = (*self._common, self.counts, self._row, self._measured_input.ctypes.data)
+        room = (np.zeros(max(students, 2)), self._empty_row(), self._measured_input.ctypes.data)
+        self._to_learn = (*self._common, self.counts, self.calibration, *room)
 
         matrix = np.zeros((0, 0))
         indices = np.zeros(0, np.int64)
-        given = (matrix, indices, indices, np.zeros(1), 0.0)
+        given = (matrix, indices, indices, np.zeros(1), np.zeros(1), 0.0)
         self._learn = _without_dispatch(_learn, (*self._to_learn, *given))
-        self._fields = _without_dispatch(_fields, (*self._common, self.student, self._row, matrix, matrix))
+        self._measure = _without_dispatch(_measure, (*self._common, matrix))
+        self._fields = _without_dispatch(_fields, (self._settings, matrix, self._empty_row(), matrix, matrix))
 
-    def learn(self, matrix: Floats, rows: Integers, classes: Integers, etas: Floats, weight_decay: float) -> bool:
-        return self._learn(*self._to_learn, matrix, rows, classes, etas, weight_decay)
+    def learn(
+        self, matrix: Floats, rows: Integers, classes: Integers, etas: Floats, news: Floats, weight_decay: float
+    ) -> bool:
+        return self._learn(*self._to_learn, matrix, rows, classes, etas, news, weight_decay)
 
     def measured(self) -> Floats:
-        measured = self._room_for_measured()
-        self._fields(*self._common, measured, self._row, np.zeros((0, 0)), np.zeros((0, 0)))
-        return measured[:, : self.N].copy()
+        measured: Floats = aligned(self.student.shape, np.float64)
+        measured[...] = self.student
+        self._measure(*self._common, measured)
+        return measured
 
-    def fields(self, matrix: Floats) -> Floats | None:
-        # With room of its own, since several threads may predict at once.
-        fields = np.empty((len(matrix), len(self.student)))
-        is_finite = self._fields(*self._common, self._room_for_measured(), self._empty_row(), matrix, fields)
-        return fields if is_finite else None
-
-    def _room_for_measured(self) -> Floats:
-        return aligned(self.student.shape, np.float64) if "measured_weights" in self.rule.methods else self.student
+    def fields(self, measured: Floats, matrix: Floats) -> Floats | None:
+        fields = np.empty((len(matrix), len(measured)))
+        return fields if self._fields(self._settings, measured, self._empty_row(), matrix, fields) else None
 
     def _empty_row(self) -> Floats:
         row: Floats = aligned(self._transformed.shape, np.float64)
