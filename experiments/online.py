@@ -99,10 +99,14 @@ def ours(rows: Rows) -> np.ndarray:
     return np.array(answers)
 
 
-def river(rows: Rows, rate: float | None = None, optimiser: str = "AdaGrad") -> np.ndarray:
+def river(rows: Rows, rate: float | None = None, steady: bool = True) -> np.ndarray:
     from river import linear_model, optim, preprocessing
 
-    options: dict[str, Any] = {"optimizer": getattr(optim, optimiser)(rate)} if rate else {}
+    options: dict[str, Any] = {}
+    if rate and steady:
+        options = {"optimizer": optim.AdaGrad(rate)}
+    elif rate:  # a falling rate would follow no drift
+        options = {"optimizer": optim.SGD(rate), "intercept_lr": rate}
     model = preprocessing.StandardScaler() | linear_model.LogisticRegression(**options)
     answers = []
     for x, y in zip(*rows, strict=True):
@@ -258,10 +262,7 @@ def along_a_stream(experiment: Experiment, name: str, rows: Rows, axes: Any) -> 
     axes.set_title(experiment.text(name))
     axes.locator_params("x", nbins=5)
     if "river" in answers:
-        tries = [
-            answers["river"],
-            *(river(rows, rate, "SGD") for rate in RATES),
-        ]  # a falling rate would follow no drift
+        tries = [answers["river"], *(river(rows, rate, steady=False) for rate in RATES)]
         answers["river, tuned"] = min(tries, key=lambda each: wrong(each, rows).sum())
     return answers
 
