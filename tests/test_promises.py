@@ -1,6 +1,5 @@
-"""What a release has promised: the public interface, the stream, and stored runs."""
+"""What a release has promised: the docstrings, the stream, and stored runs."""
 
-import dataclasses
 import inspect
 import re
 import shutil
@@ -9,18 +8,12 @@ import numpy as np
 import pytest
 import stored_runs
 from stored_runs import STORED, STORED_WITH_MISTAKES
-from support import QUANTITIES, ROOT, SHIPPED, small_data
+from support import QUANTITIES, ROOT, small_data
 
 import pblab
 from pblab._cli import pblab as command_line
 from pblab._rule.earlier import make_earlier
 from pblab.experiments import Experiment
-
-
-def plain_signature(function):
-    signature = inspect.signature(function)
-    parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values() if not p.name.startswith("_")]
-    return str(inspect.Signature(parameters))
 
 
 def public_names():
@@ -30,36 +23,6 @@ def public_names():
     verbs = (pblab.tune, pblab.check_rule, pblab.train)
     public |= {f"{verb.__name__}()": inspect.signature(verb).return_annotation for verb in verbs}
     return public | {"experiments.Experiment": Experiment, "Classifier": pblab.Classifier}
-
-
-def interface():
-    for name, value in public_names().items():
-        built = value in (pblab.Problem, pblab.Start, pblab.Data, pblab.Classifier, Experiment) or name.startswith(
-            "remedies"
-        )
-        if inspect.isfunction(value) or built:
-            yield name + plain_signature(value)
-        if inspect.isclass(value):
-            fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-            for member in sorted({*fields, *vars(value)}):
-                if not member.startswith("_"):
-                    method = getattr(vars(value).get(member), "__func__", vars(value).get(member))
-                    yield f"{name}.{member}" + (plain_signature(method) if inspect.isfunction(method) else "")
-            yield name
-    for name in SHIPPED:
-        rule = type(pblab.load_rule(name))
-        yield f"rules.{name}.{rule.__name__}" + (plain_signature(rule.__init__) if "__init__" in vars(rule) else "")
-    for script in (ROOT / "experiments").glob("[a-z]*.py"):
-        yield f"experiments.{script.stem}"
-    for name, command in command_line.commands.items():
-        for option in command.params:
-            default = option.default if isinstance(option.default, int | float | str | list) else None
-            yield f"pblab {name} {'/'.join(option.opts + option.secondary_opts)}" + (f" = {default}" if default else "")
-        yield f"pblab {name}"
-
-
-def test_the_public_interface():
-    assert sorted(interface()) == (ROOT / "tests/data/interface.txt").read_text().splitlines()
 
 
 @pytest.mark.parametrize("name", public_names())

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 OBJECTIVES = ("E_g", "E_online")  # what tuning and training can lower
 QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")
-ONLINE = ("mistakes", "E_online")  # a memory of one number that has either name keeps it
+ONLINE = ("mistakes", "E_online")
 NEED_A_TEACHER = ("R", "omega", "theta")
 
 
@@ -203,10 +203,9 @@ def series(curves: Curves) -> dict[str, Floats]:
 
 
 def series_name(curves: Curves, name: str) -> str:
-    """A memory goes by its own name too, unless a quantity of the first releases has it."""
+    """A memory goes by its own name too, unless a quantity has it."""
     known = series(curves)
-    is_free = isinstance(name, str) and (name in ONLINE or name not in known)
-    if is_free and f"memory/{name}" in known:
+    if isinstance(name, str) and name not in known and f"memory/{name}" in known:
         return f"memory/{name}"
     return one_of("The quantity", name, known)
 

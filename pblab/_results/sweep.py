@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pblab._core.curves import ONLINE, Curves, at_counts, mean_of, sem_of, series, spec_of, without_weights
+from pblab._core.curves import Curves, at_counts, mean_of, sem_of, series, spec_of, without_weights
 from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS
 from pblab._core.times import example_counts
 from pblab._core.validation import Floats, one_of
@@ -115,8 +115,6 @@ class Sweep:
                 columns[f"{name}_sem"] = sem_of(cell, name)
                 if cell.theory and name in series(cell.theory):
                     columns[f"{name}_theory"] = mean_of(cell.theory, name)
-            for name in settings_in(row).keys() & ONLINE:  # a parameter had the name first
-                columns = {key: values for key, values in columns.items() if not key.startswith(name)}
             settings = {f"rule_{key}" if key in columns else key: value for key, value in settings_in(row).items()}
             rows += [
                 settings | dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)

@@ -23,12 +23,10 @@ from pblab._core.validation import Floats
 from pblab._results.concerns import concerns
 from pblab._results.verdict import agreement_of
 from pblab._views.summary import (
-    ONLINE_RESULTS,
     RESULTS,
     SAMPLING,
     TRAINING_RESULTS,
     Row,
-    online_results_in,
     settings_in,
 )
 
@@ -48,10 +46,9 @@ def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
         row: Row = {"rule": spec.rule}
         row |= {f"rule_{key}" if key in taken else key: spec.parameters.get(key) for key in parameters}
         row |= spec.columns()
+        row |= {key: getattr(spec, key) for key in OPTIONAL_COLUMNS if key in used}
         row |= dict.fromkeys(results)
         row |= {"t": t, "status": "planned", "note": "", "folder": name}
-        row |= {key: getattr(spec, key) for key in OPTIONAL_COLUMNS if key in used}
-        row |= {key: None for group in ONLINE_RESULTS if parameters.keys().isdisjoint(group) for key in group}
         rows[name] = row
     return rows
 
@@ -62,8 +59,7 @@ def add_results(row: Row, curves: Curves) -> None:
     row["engine"] = spec.engine
     row["status"] = _status(curves)
     row["exponent"] = _exponent(curves.t, curves.mean(error_name(curves)))
-    online = [name for name in ONLINE if name in online_results_in(row)]
-    for name in series(curves).keys() & {"E_g", "E_t", *online}:
+    for name in series(curves).keys() & {"E_g", "E_t", *ONLINE}:
         row[name] = float(mean_of(curves, name)[-1])
         row[f"{name}_sem"] = float(sem_of(curves, name)[-1])
     sampling = sampling_error(curves)
@@ -71,7 +67,7 @@ def add_results(row: Row, curves: Curves) -> None:
         row[SAMPLING] = float(sampling[-1])
     add_notes(row, *concerns(curves))
     if theory:
-        for name in series(theory).keys() & {"E_g", "E_t", *online}:
+        for name in series(theory).keys() & {"E_g", "E_t", *ONLINE}:
             row[f"{name}_theory"] = float(mean_of(theory, name)[-1])
         row["agrees"] = agreement_of(curves, theory).agrees
         add_notes(row, *validity_of(theory).messages)

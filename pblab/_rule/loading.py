@@ -21,8 +21,6 @@ from pblab._rule.plugin_files import Plugin, from_file, only_rule, plugin_files
 from pblab._rule.rule import FunctionRule, Remedy, Rule, RuleError, layers
 from pblab._rule.trained import TRAINED, load_trained
 
-# A plugin that has one of these names is refused as a clash. It wins over any name that was shipped later.
-_FIRST_NAMES = ("adatron", "hebb", "logistic", "margin", "optimal", "perceptron")
 _NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?")
 
 RuleLike = Rule | Callable[..., Any] | str | os.PathLike[str]
@@ -66,7 +64,7 @@ def origins() -> list[Origin]:
 
 def matching(text: str, known: Sequence[Origin]) -> list[Origin]:
     found = [origin for origin in known if text.lower() in (origin.name.lower(), origin.place.lower())]
-    return [origin for origin in found if origin.kind != "shipped" or origin.name in _FIRST_NAMES] or found
+    return [origin for origin in found if origin.kind != "shipped"] or found
 
 
 def _same_text(first: Path, second: Path) -> bool:
@@ -80,8 +78,8 @@ def load_rule(name_or_path: str | os.PathLike[str], /, **parameters: Any) -> Rul
     """The rule of this name, in this `file.py` or `file.py:Class`, or in a folder that `train` wrote.
 
     A name is looked for, whatever its case, in the working folder's `rules/`, among the shipped rules and in the
-    entry-point group `pblab.rules`. A name that two of them offer is refused; `pblab.rules.NAME` is the shipped one.
-    Remedies follow with "+", as in "bayes+centred".
+    entry-point group `pblab.rules`. A plugin wins over a shipped rule, which is then `pblab.rules.NAME`. A name that
+    two plugins offer is refused. Remedies follow with "+", as in "bayes+centred".
 
     Args:
         name_or_path: What to load, with any remedies.

@@ -21,13 +21,13 @@ from pblab._compiler.calling import RuleError as RuleError
 from pblab._compiler.calling import users_line
 from pblab._core.validation import real
 from pblab._rule.frozen import written_class
-from pblab._rule.later_methods import ModuleWithLaterMethods, later_method
 
 POSITIONAL_INPUTS = ("J", "u", "T")
 GEOMETRY_INPUTS = ("omega", "theta", "lambda1")  # these cost a pass over the weights
 TEACHERS_INPUTS = ("omega", "theta", "lambda2")
 KEYWORD_INPUTS = ("t", *GEOMETRY_INPUTS, "lambda2")
 INPUTS = POSITIONAL_INPUTS + KEYWORD_INPUTS
+_METHODS = ("transform_input", "update_weights", "update_memory", "measured_weights", "settle")
 
 
 # The memory of the runs that this thread is stepping, by the id of its rule and its name. So a rule is never changed,
@@ -93,7 +93,7 @@ def seeded_states(seed: int) -> bytes:
     return pickle.dumps((random.Random(seed).getstate(), np.random.RandomState(seed).get_state(), torchs))
 
 
-class Rule(ModuleWithLaterMethods):
+class Rule(torch.nn.Module):
     """A learning rule F[J, u, T]. Each example ξ moves the student by (η/N) ξ T F.
 
     Define `forward(self, J, u, T)`, where J is the student's length, u its field J·ξ (not normalised) and T the
@@ -127,13 +127,12 @@ class Rule(ModuleWithLaterMethods):
                 cannot use it.
         """
         is_identifier = isinstance(name, str) and name.isidentifier()
-        if not is_identifier or (hasattr(self, name) and not self._is_only_a_later_method(name)):
+        if not is_identifier or hasattr(self, name):
             raise RuleError(f"The memory {name!r} needs a name that is an identifier, and that no attribute has yet.")
         self._memory[name] = torch.tensor(real(f"The first value of {name}", value), dtype=torch.float64, device="cpu")
         if per_weight:
             self._per_weight.add(name)
 
-    @later_method
     def transform_input(self, example: Example) -> Tensor:
         """The input as the student is to see it. J, u, the step, the start and weight decay all belong to that.
 
@@ -157,7 +156,6 @@ class Rule(ModuleWithLaterMethods):
         """The vector whose Q, R, S, E_g and mistakes are recorded. It assigns nothing."""
         return student
 
-    @later_method
     def settle(self, mean: Tensor, variance: Tensor) -> None:
         """Assign the memory as very many inputs with these moments would leave it. Each has the shape [1, N].
 
@@ -174,6 +172,10 @@ class Rule(ModuleWithLaterMethods):
         return running[id(self), name]
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in _METHODS:
+            raise RuleError(
+                f"{type(self).__name__} assigns self.{name}, but pblab calls a method of that name. Rename it."
+            )
         if name not in vars(self).get("_memory", ()):
             super().__setattr__(name, value)
         elif (running := running_memory.get()) is None:
@@ -215,7 +217,6 @@ class Remedy(Rule):
     def forward(self, J: Tensor, u: Tensor, T: Tensor, **inputs: Tensor) -> Any:
         return self.rule(J, u, T, **inputs)
 
-    @later_method
     def transform_input(self, example: Example) -> Tensor:
         transformed: Tensor = self.rule.transform_input(example)
         return transformed

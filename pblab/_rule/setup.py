@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 
 from pblab._compiler.calling import RuleError
+from pblab._core.curves import ONLINE
 from pblab._core.data import Data
 from pblab._core.identity import Identity
 from pblab._core.problem import Problem, Start
@@ -63,6 +64,11 @@ class LearningSetup:
             weight_decay=not_negative("weight_decay", weight_decay),
             student=None if student is None else given_vectors("student", student, source.N),
         )
+
+    def __post_init__(self) -> None:
+        for kind in ("parameters", "memory"):
+            if taken := [name for name in ONLINE if name in self.rule.description[kind]]:
+                raise RuleError(f"{self.rule.name} has {taken[0]} in its {kind}, but results use that name. Rename it.")
 
     @property
     def N(self) -> int:

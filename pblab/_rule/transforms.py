@@ -1,48 +1,18 @@
 """The contract of `transform_input` and `measured_weights`, where it concerns several methods or several layers."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from pblab._core.validation import warn
 from pblab._rule.contract import breach, outputs, probes_for
-from pblab._rule.later_methods import holds
-from pblab._rule.rule import GEOMETRY_INPUTS, MemoryNotOffered, Remedy, Rule, RuleError, definers, layers, title_of
+from pblab._rule.rule import GEOMETRY_INPUTS, MemoryNotOffered, Remedy, Rule, RuleError, definers, title_of
 from pblab._rule.stepping import CallableRule
 
 TRANSFORM = "transform_input"
 MEASURED = "measured_weights"
-
-
-def transforming_layers(rule: CallableRule) -> list[Rule]:
-    """Those whose `transform_input` is for pblab to call. A rule may have another use for the name."""
-    named = [layer for layer in layers(rule.rule) if holds(layer, TRANSFORM) or layer in definers(rule.rule, TRANSFORM)]
-    found = [layer for layer in named if _is_for_pblab(rule, layer)]
-    others = [layer for layer in named if layer not in found]
-    if found and others:
-        raise RuleError(
-            f"{title_of(others[0])} has a use of its own for the name {TRANSFORM}, through which "
-            f"{title_of(found[0], TRANSFORM)} must pass the input. Rename it."
-        )
-    return found
-
-
-def _is_for_pblab(rule: CallableRule, layer: Rule) -> bool:
-    if holds(layer, TRANSFORM) or not inspect.isfunction(inspect.getattr_static(layer, TRANSFORM)):
-        return False
-    if any(_calls(rule, method, layer, TRANSFORM) for method in ("forward", *rule.methods)):
-        return False
-    signature = inspect.signature(layer.transform_input)
-    try:
-        signature.bind("example")
-    except TypeError:
-        warn(f"{title_of(layer, TRANSFORM)} takes {signature} in place of (example), so pblab does not call it.")
-        return False
-    return True
 
 
 def memory_of_transform(rule: CallableRule) -> set[str]:
@@ -124,11 +94,8 @@ def _calls(rule: CallableRule, method: str, layer: Rule, called: str) -> bool:
 
 @contextlib.contextmanager
 def replaced(layer: Rule, method: str, function: Callable[..., Any]) -> Iterator[None]:
-    attributes = vars(layer)
-    shadowed = {method: attributes[method]} if method in attributes else {}
-    attributes[method] = function
+    vars(layer)[method] = function
     try:
         yield
     finally:
-        del attributes[method]
-        attributes.update(shadowed)
+        del vars(layer)[method]

@@ -24,6 +24,7 @@ from pblab._rule.rule import (
     POSITIONAL_INPUTS,
     MemoryNotOffered,
     Rule,
+    definers,
     formula_of,
     is_shipped,
     layers,
@@ -84,7 +85,7 @@ class ValidatedRule(CallableRule):
         self.methods = tuple(method for method in self.methods if method != transforms.TRANSFORM)  # of an earlier try
         checked = {method: CheckedMethod(self, method) for method in ("forward", *self.methods)}
         transforms.require_nested(self, transforms.MEASURED)
-        transformers = transforms.transforming_layers(self)
+        transformers = definers(self.rule, transforms.TRANSFORM)
         if not transformers:
             return checked
         transforms.require_no_geometry(self, transformers[0])

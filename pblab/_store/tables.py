@@ -19,9 +19,6 @@ def columns_of(curves: Curves) -> Arrays:
         if not np.array_equal(curves.theory.t, curves.t):
             raise ValueError("The theory of these curves is for other times. Solve it for curves.t.")
         columns |= {f"{name}_theory": rows for name, rows in series(curves.theory).items()}
-    for name in (*ONLINE, *(f"{name}_theory" for name in ONLINE)):  # last, so that released columns keep their places
-        if name in columns:
-            columns[name] = columns.pop(name)
     return {name: cells.ravel() for name, cells in zip(columns, np.broadcast_arrays(*columns.values()), strict=True)}
 
 

@@ -13,7 +13,6 @@ from matplotlib.lines import Line2D
 
 from pblab._core.curves import (
     NEED_A_TEACHER,
-    ONLINE,
     Curves,
     at_columns,
     error_name,
@@ -126,8 +125,6 @@ def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
     if quantity == "E_g":
         quantity = error_name(cells[0][1])
     having = [cell for cell in cells if any(key in (quantity, f"memory/{quantity}") for key in series(cell[1]))]
-    if quantity in ONLINE:
-        having = [cell for cell in having if f"memory/{quantity}" in series(cell[1])] or having
     _, curves = having[0] if having else max(cells, key=lambda cell: len(series(cell[1])))
     name = series_name(curves, quantity)
     if name in NEED_A_TEACHER and spec_of(curves).on_data:

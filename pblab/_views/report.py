@@ -18,7 +18,7 @@ from pblab._core.curves import (
     spec_of,
 )
 from pblab._core.times import last_and_earlier
-from pblab._views.summary import SAMPLING, error_column, online_results_in
+from pblab._views.summary import SAMPLING, error_column
 from pblab._views.text import NO_VALUE, table
 
 _SAMPLING_TITLE = "sampling error"
@@ -75,7 +75,7 @@ def head_to_head(rows: Sequence[dict[str, Any]], paired: Sequence[dict[str, Any]
             *(with_error(gap["difference"], gap["difference_sem"]) for _, gap in ranked[1:]),
         ],
     ]
-    if "E_online" in online_results_in(rows[0]):
+    if "E_online_sem" in rows[0]:
         columns.insert(2, ["E_online", *(with_error(row["E_online"], row["E_online_sem"]) for row, _ in ranked)])
     note = ""
     if SAMPLING in rows[0]:

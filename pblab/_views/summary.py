@@ -16,32 +16,17 @@ SUMMARY = "summary.csv"
 OVERVIEW = "overview.png"
 SAMPLING = "E_g_sampling"
 TRAINING_RESULTS = ("E_t", "E_t_sem", "E_t_theory")
+ONLINE_RESULTS = ("E_online", "E_online_sem", "E_online_theory", "mistakes", "mistakes_sem", "mistakes_theory")
 RESULTS = (
-    "t",
-    "E_g",
-    "E_g_sem",
-    "E_g_theory",
-    "agrees",
-    "exponent",
-    "status",
-    "note",
-    "folder",
-    *TRAINING_RESULTS,
-    SAMPLING,
+    *("t", "E_g", "E_g_sem", SAMPLING, "E_g_theory", *TRAINING_RESULTS, *ONLINE_RESULTS),
+    *("agrees", "exponent", "status", "note", "folder"),
 )
-# These come last. A rule's parameter that has one of these names keeps it, and that group is left out.
-ONLINE_RESULTS = (("E_online", "E_online_sem", "E_online_theory"), ("mistakes", "mistakes_sem", "mistakes_theory"))
 
 Row = dict[str, Any]
 
 
 def settings_in(row: Row) -> Row:
-    others = {*RESULTS, *online_results_in(row), "engine"}
-    return {key: value for key, value in row.items() if key not in others}
-
-
-def online_results_in(row: Row) -> list[str]:
-    return [key for group in ONLINE_RESULTS if set(group) <= row.keys() for key in group]
+    return {key: value for key, value in row.items() if key not in (*RESULTS, "engine")}
 
 
 def error_column(rows: Sequence[Row]) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,8 +13,7 @@ from pblab._compiler.program import VECTOR_METHODS
 from pblab._core.host import raise_if_stopped
 from pblab._core.validation import Floats
 from pblab._rule.frozen import copied
-from pblab._rule.later_methods import holds
-from pblab._rule.rule import Example, Remedy, Rule, definers, layers, title_of
+from pblab._rule.rule import Example, Remedy, Rule, definers, title_of
 from pblab._rule.stepping import CallableRule
 from pblab._rule.transforms import TRANSFORM, replaced
 from pblab.theory._no_theory import NoTheory
@@ -31,7 +29,7 @@ Values = dict[str, Tensor]
 
 def can_settle(rule: CallableRule) -> bool:
     """Whether it handles the weights. If a layer that does has no `settle`, there is no theory."""
-    settling = _settling_layers(rule.rule)
+    settling = definers(rule.rule, "settle")
     if not rule.handles_weights:
         return False
     methods = filter(VECTOR_METHODS.__contains__, rule.methods)
@@ -44,18 +42,6 @@ def can_settle(rule: CallableRule) -> bool:
             "such a method only if it settles to a linear map, and a settle gives its memory by then"
         )
     return bool(settling)
-
-
-def _settling_layers(rule: Rule) -> list[Rule]:
-    """A rule may have another use for the name."""
-    found = []
-    for layer in definers(rule, "settle"):
-        if holds(layer, "settle") or not inspect.isfunction(inspect.getattr_static(layer, "settle")):
-            continue
-        with contextlib.suppress(TypeError):
-            inspect.signature(layer.settle).bind("mean", "variance")
-            found.append(layer)
-    return found
 
 
 class SettledRemedy:
@@ -125,7 +111,7 @@ class SettledRemedy:
     def _in_order_of_the_input(self) -> list[tuple[Rule, str]]:
         """It passes inwards through the transforms, and then inwards through the updates."""
         rule = self.rule.rule
-        inwards = [layer for layer in reversed(layers(rule)) if layer in _settling_layers(rule)]
+        inwards = definers(rule, "settle")[::-1]
         transforming = definers(rule, TRANSFORM) if self.rule.transforms else []
         first = [(layer, TRANSFORM) for layer in inwards if layer in transforming]
         return first + [(layer, UPDATE) for layer in inwards if layer not in transforming]

@@ -119,14 +119,14 @@ def test_the_count_goes_wherever_e_g_goes(cli):
     assert {"E_online_sem", "mistakes_theory"} < set(study.to_pandas(curves=True))
     hebb.save("hebb.csv")
     with open("hebb.csv") as file:  # noqa: PTH123
-        assert next(csv.reader(file))[-4:] == ["mistakes", "E_online", "mistakes_theory", "E_online_theory"]
+        assert set(next(csv.reader(file))) > {"mistakes", "E_online", "mistakes_theory", "E_online_theory"}
     np.testing.assert_allclose(study.plot("E_online").axes[0].lines[1].get_ydata(), hebb.mean("E_online")[1:])
     with pytest.raises(ValueError, match="E_online"):
         study.paired("hebb", quantity="online")
 
 
 class Counting(pblab.Rule):
-    def __init__(self, E_online=3):
+    def __init__(self):
         super().__init__()
         self.register_memory("mistakes", 7.0)
 
@@ -137,19 +137,10 @@ class Counting(pblab.Rule):
         self.mistakes = self.mistakes + example.F / example.N
 
 
-@pytest.mark.usefixtures("no_figure")
-def test_a_memory_or_a_parameter_keeps_its_name():
-    study = pblab.sweep([Counting(), "hebb"], [1, 2], N=20, runs=3, out="o", theory=False)
-    curves = study.curves(0)
-    np.testing.assert_allclose(curves.memory["mistakes"], 7 + curves.mistakes / 20)
-    np.testing.assert_allclose(curves.mean("mistakes"), 7 + curves.mistakes.mean(0) / 20)
-    np.testing.assert_allclose(curves.sem("mistakes"), curves.sem("memory/mistakes"))
-    (line,) = study.plot("mistakes").axes[0].lines
-    np.testing.assert_allclose(line.get_ydata(), curves.mean("mistakes"))
-    assert study.rows[0]["mistakes"] == curves.mistakes[:, -1].mean()
-    assert study.rows[0]["E_online"] == 3 and set(study.to_pandas(curves=True)["E_online"].dropna()) == {3}
-    shown = events(f"o/{study.rows[0]['folder']}/simulation")
-    assert shown["mistakes"][-1][1] == pytest.approx(study.rows[0]["mistakes"]) != shown["memory/mistakes"][-1][1]
+@pytest.mark.parametrize("rule", [Counting(), lambda J, u, T, E_online=3: u * T <= 0])
+def test_a_memory_or_a_parameter_may_not_take_their_names(rule):
+    with pytest.raises(ValueError, match=r"has (mistakes in its memory|E_online in its parameters).*Rename"):
+        pblab.sweep(rule, 1, N=20)
 
 
 @pytest.mark.usefixtures("no_figure")

@@ -152,18 +152,21 @@ def test_listing_survives_broken_plugins_and_reports_clashes(cli, monkeypatch, t
     Path("site/theirs-1.dist-info").mkdir(parents=True)
     Path("site/theirs-1.dist-info/METADATA").write_text("Name: theirs\nVersion: 1\n")
     Path("site/theirs-1.dist-info/entry_points.txt").write_text(
-        "[pblab.rules]\ntheirs = their_rule:Mine\ngone = nowhere:X\n"
+        "[pblab.rules]\ntheirs = their_rule:Mine\ntwice = their_rule:Mine\ngone = nowhere:X\n"
     )
     Path("site/their_rule.py").write_text(MARGIN, encoding="utf-8")
+    Path("rules/twice.py").write_text(MARGIN, encoding="utf-8")
     monkeypatch.syspath_prepend(tmp_path / "site")
     status, out, _ = cli("rules")
     lines = {line.split()[0]: line for line in out.splitlines() if line}
     assert status == 0 and set(SHIPPED) <= set(lines)
     assert all(part in lines["theirs"] for part in ("F = [uT < κJ]", "kappa=0.25", "installed: their_rule:Mine"))
-    assert "broken.py:1" in lines["broken:"] and "nowhere" in lines["gone:"] and "hebb clashes" in out
+    assert "broken.py:1" in lines["broken:"] and "nowhere" in lines["gone:"] and "twice clashes" in out
     assert pblab.load_rule("theirs", kappa=2).kappa == 2
-    with pytest.raises(ValueError, match=r"clashes.*pblab.rules.hebb or rules.hebb.py"):
-        pblab.load_rule("hebb")
+    assert "hebb stands for rules" in out
+    assert [type(pblab.load_rule(name)).__name__ for name in ("hebb", "pblab.rules.hebb")] == ["Mine", "Hebb"]
+    with pytest.raises(ValueError, match=r"clashes.*rules.twice.py or their_rule:Mine"):
+        pblab.load_rule("twice")
     assert "rules" not in sys.modules
 
 

@@ -1,7 +1,5 @@
 """`transform_input`: its contract, its nesting, its sharing, and the rules that had the name before."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
@@ -12,7 +10,7 @@ from pblab import Problem, simulate
 from pblab._engines.cpu.dense import Dense
 from pblab._engines.cpu.native_rule import native_rule
 from pblab._rule.validated import ValidatedRule
-from pblab.remedies import Averaged, Standardised
+from pblab.remedies import Standardised
 
 GAUSSIAN = Problem(N=21, bias=0.5, inputs="gaussian")
 SCALED = """import torch, pblab
@@ -160,19 +158,11 @@ OTHER_USES = {
 }
 
 
-class Released(pblab.Rule):
-    def __init__(self, name, use):
-        super().__init__()
-        self.key = name
-        OTHER_USES[use](self, name)
-
-    def forward(self, J, u, T):
-        own = getattr(self, self.key)
-        return own(2.0) if isinstance(own, torch.nn.Module) else own * torch.ones_like(u)
-
-    def update_memory(self, example):
-        if self._memory:
-            setattr(self, self.key, getattr(self, self.key) + 0)
+@pytest.mark.parametrize("name", ["transform_input", "settle", "update_weights"])
+@pytest.mark.parametrize("use", OTHER_USES)
+def test_the_name_of_a_method_is_reserved(use, name):
+    with pytest.raises((ValueError, KeyError), match=name):  # the second is torch's
+        OTHER_USES[use](pblab.Rule(), name)
 
 
 class WithHelper(pblab.Rule):
@@ -183,24 +173,15 @@ class WithHelper(pblab.Rule):
         return self.transform_input(u)
 
 
-@pytest.mark.parametrize("name", ["transform_input", "settle"])
-@pytest.mark.parametrize("use", [*OTHER_USES, "a helper"])
-def test_a_released_rule_keeps_its_own_use_of_a_name(use, name):
-    rule = WithHelper() if use == "a helper" else Released(name, use)
-    expected = simulate("hebb+averaged", GAUSSIAN, 1, eta=2)
-    np.testing.assert_allclose(simulate(Averaged(rule), GAUSSIAN, 1).measured, expected.measured)
-    if name == "transform_input":
-        with pytest.raises(ValueError, match="use of its own for the name transform_input"):
-            pblab.check_rule(Standardised(rule))
+class WithOtherArguments(pblab.Rule):
+    def transform_input(self, inputs, scale):
+        return inputs * scale
+
+    def forward(self, J, u, T):
+        return 1
 
 
-def test_a_method_with_other_arguments_is_not_called_and_that_is_said():
-    class Other(WithHelper):
-        def transform_input(self, inputs, scale):
-            return inputs * scale
-
-        def forward(self, J, u, T):
-            return 1
-
-    with pytest.warns(RuntimeWarning, match=re.escape("takes (inputs, scale) in place of (example)")):
-        assert_identical(simulate(Other(), GAUSSIAN, 1), simulate("hebb", GAUSSIAN, 1))
+@pytest.mark.parametrize("rule", [WithHelper, WithOtherArguments])
+def test_a_helper_by_the_name_of_a_method_is_refused(rule):
+    with pytest.raises(ValueError, match=f"{rule.__name__}.transform_input"):
+        pblab.check_rule(rule)

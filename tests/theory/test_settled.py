@@ -101,20 +101,6 @@ def test_an_update_without_settle_is_declined(rule):
     assert re.search(r"no settle beside (Probit|Momentum)\.update_weights", reason_against(rule))
 
 
-def test_a_rule_may_have_another_use_for_the_name():
-    class Patient(pblab.Rule):
-        def __init__(self):
-            super().__init__()
-            self.settle = 2.0
-
-        def forward(self, J, u, T):
-            return self.settle * (u * T < 0)
-
-    expected = theory.solve("perceptron+centred", BIASED, [5], eta=2).E_g
-    wrapped = type(pblab.load_rule("hebb+centred"))(Patient())
-    np.testing.assert_allclose(theory.solve(wrapped, BIASED, [5]).E_g, expected, rtol=1e-3)
-
-
 def test_centring_narrows_the_stationary_law_as_a_smaller_rate_would():
     centred = theory.stationary_law("logistic+centred", BIASED, Q=1, R=0.8)
     plain = theory.stationary_law("logistic", BIASED, Q=1, R=0.8, eta=0.05 / 0.75)
