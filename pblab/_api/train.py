@@ -23,8 +23,8 @@ from pblab._rule.rule import FunctionRule, Rule, name_of
 from pblab._rule.schedule import EtaLike, Schedule
 from pblab._rule.trained import note_training
 from pblab._sources.stream import MAX_RUNS, MAX_SEED
-from pblab.theory._differentiable import DifferentiableTheory
-from pblab.theory._gradient import differentiable
+from pblab.theory._gradient.differentiable import DifferentiableTheory
+from pblab.theory._gradient.error_at import differentiable
 
 
 @dataclasses.dataclass(frozen=True)

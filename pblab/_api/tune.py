@@ -21,7 +21,7 @@ from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.parameters import with_parameters
 from pblab._rule.rule import Rule
 from pblab._sources.stream import MAX_RUNS, MAX_SEED
-from pblab.theory._no_theory import NoTheory
+from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._solve import solve_setup
 
 METHODS = ("auto", "theory", "simulation")

@@ -16,9 +16,9 @@ from pblab._driver.training import loss_with_gradient
 from pblab._rule.frozen import copied
 from pblab._rule.rule import Rule
 from pblab._rule.validated import ValidatedRule
-from pblab.theory._differentiable import DifferentiableTheory, Goal
-from pblab.theory._live_rule import irregular_direction
-from pblab.theory._no_theory import NoTheory
+from pblab.theory._common.no_theory import NoTheory
+from pblab.theory._gradient.differentiable import DifferentiableTheory, Goal
+from pblab.theory._gradient.live_rule import irregular_direction
 from pblab.theory._solve import solve_setup
 
 _VALUE_AGREEMENT = 0.02  # between the two solvers. On the shipped rules they are within 0.5%

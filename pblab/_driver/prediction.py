@@ -71,7 +71,7 @@ def _import_theory() -> None:
 def theory_of(
     batch: Batch, t: Floats, lambda2: Floats, solved: Callable[[], object] = lambda: None, progress: bool | None = False
 ) -> Curves:
-    from pblab.theory._request import Teachers  # scipy's solvers take a while to import
+    from pblab.theory._common.request import Teachers  # scipy's solvers take a while to import
     from pblab.theory._solve import solve_setup
 
     setup = dataclasses.replace(batch.setup, rule=batch.setup.rule.in_float64())

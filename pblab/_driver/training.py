@@ -12,8 +12,8 @@ from pblab._core.host import Stop, stop_request
 from pblab._driver.signals import signals_held
 from pblab._driver.training_folder import TrainingFolder, TrainingState
 from pblab._rule.rule import Rule, name_of
-from pblab.theory._differentiable import DifferentiableTheory
-from pblab.theory._no_theory import NoTheory
+from pblab.theory._common.no_theory import NoTheory
+from pblab.theory._gradient.differentiable import DifferentiableTheory
 
 
 def descend(

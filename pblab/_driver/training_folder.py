@@ -24,7 +24,7 @@ from pblab._store.files import atomically
 from pblab._store.folder import RunFolder
 from pblab._views.board import Board
 from pblab._views.plots import modulation_pixels
-from pblab.theory._differentiable import DifferentiableTheory
+from pblab.theory._gradient.differentiable import DifferentiableTheory
 
 _SAVE_SECONDS = 5.0
 

@@ -24,7 +24,7 @@ from pblab._rule.parameters import with_parameters
 from pblab._rule.rule import Rule, name_of
 from pblab._rule.setup import LearningSetup
 from pblab._rule.validated import ValidatedRule
-from pblab.theory._no_theory import NoTheory
+from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._solve import solve_setup
 
 _WORST = 1.0  # the error of settings that diverge, are refused, or have no theory

@@ -16,11 +16,11 @@ from pblab._core.validation import Floats, one_of, warn
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
-from pblab.theory._on_data import theory_on_data
-from pblab.theory._on_finite_set import theory_on_finite_set
-from pblab.theory._on_model import theory_on_model
-from pblab.theory._request import Request, Starmap, Teachers
-from pblab.theory._scope import ON_DATA, ON_FINITE_SET, ON_MODEL
+from pblab.theory._common.request import Request, Starmap, Teachers
+from pblab.theory._common.scope import ON_DATA, ON_FINITE_SET, ON_MODEL
+from pblab.theory._data.on_data import theory_on_data
+from pblab.theory._finite_set.on_finite_set import theory_on_finite_set
+from pblab.theory._perceptron.on_model import theory_on_model
 
 METHODS = ("exact", "mean-field")
 

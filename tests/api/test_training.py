@@ -15,7 +15,7 @@ import pblab
 from pblab import Problem, Start, theory, train
 from pblab._driver import training
 from pblab._engines.cpu import cache
-from pblab.theory._gradient_on_model import DifferentiableOnModel
+from pblab.theory._gradient.on_model import DifferentiableOnModel
 
 START, NOISY = Start(R=0.3), Problem(N=10**6, bias=0.5, lambda2=0.287, noise=0.05)
 

@@ -7,7 +7,7 @@ import pytest
 from support import BIASED
 
 from pblab import Problem, Start, compare, simulate, theory
-from pblab.theory import _effective_process
+from pblab.theory._finite_set import effective_process
 
 
 def with_theory(*arguments, **options):
@@ -75,7 +75,7 @@ def test_s_on_a_finite_set_is_given_the_speed_that_it_needs_and_no_more(monkeypa
     """With fewer rounds the theory lags behind the runs. Twice as many would cost twice the time, and change little."""
     arguments = ("perceptron", Problem(N=4000, bias=0.16, lambda2=0.8, training_set=8000), [0.3])
     rounds = []
-    monkeypatch.setattr(_effective_process, "raise_if_stopped", lambda: rounds.append(1))
+    monkeypatch.setattr(effective_process, "raise_if_stopped", lambda: rounds.append(1))
     curves = simulate(*arguments, runs=64, start=Start(Q=25))
 
     def standard_errors():
@@ -83,5 +83,5 @@ def test_s_on_a_finite_set_is_given_the_speed_that_it_needs_and_no_more(monkeypa
         return (gap - 0.02 * curves.mean("E_g")) / curves.sem("E_g")
 
     assert standard_errors() < 3 and len(rounds) < 2000
-    monkeypatch.setattr(_effective_process, "_SPEED_OF_S", _effective_process._SPEED_OF_S / 10)
+    monkeypatch.setattr(effective_process, "_SPEED_OF_S", effective_process._SPEED_OF_S / 10)
     assert standard_errors() > 3

@@ -12,8 +12,8 @@ import pblab
 from pblab import Problem, Start, compare, simulate
 from pblab._driver import prediction
 from pblab._driver.workers import Workers
-from pblab.theory import _fields
-from pblab.theory._one_teacher import solve_teacher
+from pblab.theory._perceptron import fields
+from pblab.theory._perceptron.one_teacher import solve_teacher
 
 
 @pytest.mark.parametrize("N", [200, 1000])
@@ -76,9 +76,9 @@ def test_another_rule_is_rejected(curves):
 
 
 def test_a_dropped_eta_squared_term_is_rejected(curves, monkeypatch):
-    averages = _fields.FieldQuadrature.averages
+    averages = fields.FieldQuadrature.averages
     monkeypatch.setattr(
-        _fields.FieldQuadrature, "averages", lambda self: (mean := averages(self))._replace(FF=mean.FF * 1e-9)
+        fields.FieldQuadrature, "averages", lambda self: (mean := averages(self))._replace(FF=mean.FF * 1e-9)
     )
     for dropped in (curves, simulate("hebb", Problem(N=200), 10, runs=16)):
         assert compare(dropped).agrees is False

@@ -12,8 +12,8 @@ from support import SMALL, assert_engines_agree, assert_identical, events
 import pblab
 from pblab import Problem, Start, compare, examples, simulate
 from pblab._rule.setup import LearningSetup
-from pblab.theory._equations import Averages, flow_slopes
-from pblab.theory._model import Model
+from pblab.theory._perceptron.equations import Averages, flow_slopes
+from pblab.theory._perceptron.model import Model
 
 
 @settings(max_examples=25)

@@ -7,7 +7,7 @@ from support import events
 import pblab
 from pblab import Problem, Start, compare, simulate, theory
 from pblab._core.host import raise_if_stopped
-from pblab.theory import _effective_process, _on_finite_set
+from pblab.theory._finite_set import effective_process, on_finite_set
 
 pytestmark = pytest.mark.usefixtures("no_figure")
 
@@ -115,7 +115,7 @@ def test_a_step_rule_under_bias_ends_while_it_is_still_right():
 
 @pytest.mark.parametrize(("limit", "value"), [("_MOST_STEPS", 8), ("_MOST_ROUNDS", 40)])
 def test_its_time_is_bounded(monkeypatch, limit, value):
-    monkeypatch.setattr(_on_finite_set, limit, value)
+    monkeypatch.setattr(on_finite_set, limit, value)
     with pytest.warns(RuntimeWarning, match="stops after"):
         curve = theory.solve("logistic", finite(2, 0), [0.05, 1e6])
     assert np.isfinite(curve.Q[0]).tolist() == [True, False]
@@ -123,9 +123,9 @@ def test_its_time_is_bounded(monkeypatch, limit, value):
 
 def test_it_looks_for_ctrl_c_in_every_round(monkeypatch):
     asked = []
-    monkeypatch.setattr(_effective_process, "raise_if_stopped", lambda: asked.append(raise_if_stopped()))
+    monkeypatch.setattr(effective_process, "raise_if_stopped", lambda: asked.append(raise_if_stopped()))
     theory.solve("logistic", finite(2, 0), [0.1])
-    assert len(asked) >= 0.1 * _effective_process._ROUNDS
+    assert len(asked) >= 0.1 * effective_process._ROUNDS
 
 
 def test_a_folder_keeps_it_with_its_errors():

@@ -9,7 +9,7 @@ from torch import nn, sigmoid
 
 import pblab
 from pblab import Problem, Start, theory
-from pblab.theory import _resolution
+from pblab.theory._gradient import resolution
 
 T_END = 5
 START = Start(R=0.3)
@@ -134,8 +134,8 @@ def test_a_length_that_comes_to_rest_on_a_steep_step():
 
 
 def test_with_grids_that_ignore_steep_parts_that_test_fails(monkeypatch):
-    monkeypatch.setattr(_resolution, "_VALUE_MISFIT", 1e3)
-    monkeypatch.setattr(_resolution, "_DERIVATIVE_MISFIT", 1e3)
+    monkeypatch.setattr(resolution, "_VALUE_MISFIT", 1e3)
+    monkeypatch.setattr(resolution, "_DERIVATIVE_MISFIT", 1e3)
     assert "wrong" in map(outcome, range(1, 8))
 
 

@@ -12,8 +12,9 @@ from support import ROOT, small_data
 import pblab
 from pblab import Data, Start, simulate, theory
 from pblab._core.curves import is_outdated
-from pblab.theory import _implicit_step, _on_data, _rows
-from pblab.theory._field_table import FieldTable
+from pblab.theory._data import implicit_step, on_data
+from pblab.theory._data import rows as _rows
+from pblab.theory._data.field_table import FieldTable
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,7 @@ def test_a_linear_teacher_on_a_falling_spectrum():
 
 def test_halving_the_step_moves_an_error_by_under_one_percent(digits, monkeypatch):
     coarse = theory.solve("perceptron", digits, 100)
-    monkeypatch.setattr(_on_data, "STEP", _on_data.STEP / 2)
+    monkeypatch.setattr(on_data, "STEP", on_data.STEP / 2)
     np.testing.assert_allclose(theory.solve("perceptron", digits, 100).E_t, coarse.E_t, rtol=0.01)
 
 
@@ -65,7 +66,7 @@ def test_late_steps_stay_stable(monkeypatch):
     data = Data.read("digits", positive=8, intercept=True)
     expected = simulate("logistic", data, [3000], runs=32).mean("E_t")
     assert theory.solve("logistic", data, [3000]).E_t[0] == pytest.approx(expected, rel=0.1)
-    monkeypatch.setattr(_implicit_step, "_OVERSHOOTS", (1e30, 2e30))
+    monkeypatch.setattr(implicit_step, "_OVERSHOOTS", (1e30, 2e30))
     with pytest.warns(RuntimeWarning, match="steps swing"):
         assert np.isnan(theory.solve("logistic", data, [3000]).E_t[0])
 

@@ -9,7 +9,8 @@ from support import BIASED
 
 import pblab
 from pblab import Problem, simulate, theory
-from pblab.theory import _gradient_on_model, _transient
+from pblab.theory._gradient import on_model
+from pblab.theory._perceptron import transient
 
 
 def wide(J, u, T):
@@ -48,7 +49,7 @@ def test_centring_at_a_weak_bias_declines_where_it_would_be_off(bias, lambda2, m
     arguments = ("perceptron+centred", Problem(bias=bias, lambda2=lambda2), [10])
     with pytest.warns(RuntimeWarning, match="to find the mean input's direction"):
         assert np.isnan(theory.solve(*arguments).E_g).all()
-    monkeypatch.setattr(_transient, "_UNKNOWN_MEAN", math.inf)
+    monkeypatch.setattr(transient, "_UNKNOWN_MEAN", math.inf)
     assert gap_in_standard_errors(simulate(*arguments, runs=32), theory.solve(*arguments).E_g[0, 0], 0.03) > 4
 
 
@@ -62,7 +63,7 @@ def test_the_gradient_declines_where_infinite_N_is_far_off(monkeypatch):
     arguments = ("logistic", Problem(bias=0.03, lambda2=0.8), 1)
     with pytest.raises(theory.NoTheory, match=r"a²N = 0\.9 .*Raise N"):
         theory.error_at(*arguments)
-    monkeypatch.setattr(_gradient_on_model, "_FINITE_N", math.inf)
+    monkeypatch.setattr(on_model, "_FINITE_N", math.inf)
     assert gap_in_standard_errors(simulate(*arguments, runs=32), theory.error_at(*arguments).item(), 0.02) > 4
 
 

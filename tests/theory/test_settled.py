@@ -9,7 +9,7 @@ from support import small_data
 
 import pblab
 from pblab import Problem, compare, simulate, theory
-from pblab.theory import _gains
+from pblab.theory._settling import gains as _gains
 
 BIASED = Problem(N=500, bias=0.5, lambda2=0.3)
 

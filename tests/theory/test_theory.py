@@ -8,10 +8,10 @@ from support import BIASED, ENSEMBLES, QUANTITIES, ensemble_arguments, reference
 
 from pblab import Problem, Start, load_rule, simulate, theory
 from pblab._rule.setup import LearningSetup
-from pblab.theory import _stragglers
-from pblab.theory._request import Teachers
+from pblab.theory._common.request import Teachers
+from pblab.theory._perceptron import stragglers
+from pblab.theory._perceptron.symmetry import is_symmetric
 from pblab.theory._solve import solve_setup
-from pblab.theory._symmetry import is_symmetric
 
 HUGE = 10**9
 
@@ -223,8 +223,8 @@ def test_runs_that_get_stuck_far_out_end_the_theory(rule, lambda2, eta, guard, m
     arguments = (rule, Problem(N=2000, bias=0.5, lambda2=lambda2, noise=0.1), [25])
     with pytest.warns(RuntimeWarning, match="get stuck"):
         assert np.isnan(theory.solve(*arguments, eta=eta).theta).all()
-    monkeypatch.setattr(_stragglers, guard, np.inf)
-    monkeypatch.setattr(_stragglers, "_FAR", np.inf)
+    monkeypatch.setattr(stragglers, guard, np.inf)
+    monkeypatch.setattr(stragglers, "_FAR", np.inf)
     unguarded, runs = theory.solve(*arguments, eta=eta), simulate(*arguments, eta=eta, runs=300, engine="reduced")
     assert abs(runs.mean("theta") - unguarded.mean("theta")) > 4.5 * runs.sem("theta")
 

@@ -1,0 +1,1 @@
+"""The solver for a data set's own rows."""

@@ -1,0 +1,1 @@
+"""The solvers' errors as tensors with a gradient."""

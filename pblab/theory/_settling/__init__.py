@@ -1,0 +1,1 @@
+"""Remedies that settle to linear maps."""
