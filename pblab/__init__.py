@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from pblab._results.sweep import Sweep
     from pblab._results.verdict import Agreement
     from pblab._rule.loading import load_rule
-    from pblab._rule.rule import Example, Remedy, Rule
+    from pblab._rule.remedy import Remedy
+    from pblab._rule.rule import Example, Rule
 
 __all__ = [
     "Agreement",
@@ -59,7 +60,7 @@ _HOMES = {
     "Data": "_core.data",
     "Example": "_rule.rule",
     "Problem": "_core.problem",
-    "Remedy": "_rule.rule",
+    "Remedy": "_rule.remedy",
     "Rule": "_rule.rule",
     "Start": "_core.problem",
     "Sweep": "_results.sweep",

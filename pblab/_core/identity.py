@@ -1,28 +1,62 @@
-"""Whether a stored run had the same rule and schedule, from their fingerprints."""
-
-from __future__ import annotations
+"""Whether a folder holds the same run. Its rule and its schedule are known by their fingerprints."""
 
 import ast
 import textwrap
-from typing import TYPE_CHECKING, Any, TypedDict
+from collections.abc import Iterator
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from pblab._core.spec import RunSpec
+from pblab._core.spec import ROLES, Fingerprint, RunSpec
 
-Fingerprint = dict[str, Any]
-
+_SAME_WEIGHTS = "To carry on, seed random ones as before, or load those of pblab.load(out).state_dict"
 _ROUNDING = {"float32": 1e-5, "float64": 1e-11}  # between processors
 _CAPTURED_BY = ("pblab", "torch", "python")
 
 
-class Identity(TypedDict):
-    rule: Fingerprint
-    eta: Fingerprint | None  # of a schedule
+def differences(stored: RunSpec, new: RunSpec) -> Iterator[str]:
+    """In words, why a folder with the stored settings holds another run."""
+    if (stored.method is None) != (new.method is None):
+        yield "a simulation" if stored.method is None else "a theory alone"
+        return
+    for name in _compared_by_value(stored, new):
+        there, here = getattr(stored, name), getattr(new, name)
+        if there != here:
+            advice = f" (to carry on, give the order {there})" if name == "order" and there and here else ""
+            yield f"{name} is {there} there and {here} here{advice}"
+    yield from _differences_of_rule(stored, new)
+    if _both_have_schedules(stored, new) and not _same_schedule(stored, new):
+        yield f"the schedule of eta differs ({stored.eta} there, {new.eta} here)"
 
 
-def same_rule(stored: RunSpec, new: RunSpec) -> bool:
+def _both_have_schedules(stored: RunSpec, new: RunSpec) -> bool:
+    return isinstance(new.eta, str) and isinstance(stored.eta, str)
+
+
+def _compared_by_value(stored: RunSpec, new: RunSpec) -> list[str]:
+    otherwise = {"parameters", "memory", "identity"}
+    if new.on_data:
+        otherwise.add("bias")  # it follows from the data, up to rounding
+    if _both_have_schedules(stored, new):
+        otherwise.add("eta")  # which is then only a label
+    return [name for name, role in ROLES.items() if role.blocks_resume and name not in otherwise]
+
+
+def _differences_of_rule(stored: RunSpec, new: RunSpec) -> Iterator[str]:
+    there, here = stored.parameters, new.parameters
+    changed = [name for name in sorted({*there, *here}) if there.get(name) != here.get(name)]
+    if not changed and list(stored.memory) == list(new.memory) and _same_rule(stored, new):
+        return
+    if stored.rule != new.rule:
+        yield f"its rule is {stored.rule}, not {new.rule}"
+    elif changed:
+        yield from (f"its {name} is {there.get(name)} there and {here.get(name)} here" for name in changed)
+    elif stored.source == new.source:
+        yield f"the rule {new.rule} was edited, or has other weights. {_SAME_WEIGHTS}"
+    else:
+        yield f"the rule {new.rule} was edited"
+
+
+def _same_rule(stored: RunSpec, new: RunSpec) -> bool:
     assert stored.identity and new.identity
     shipped = new.identity["rule"]["shipped"]  # a release may reword these, and the probes vouch for them
     same_text = _statements(stored.source, shipped) == _statements(new.source, shipped)
@@ -30,7 +64,7 @@ def same_rule(stored: RunSpec, new: RunSpec) -> bool:
     return _same(stored.identity["rule"], new.identity["rule"], rounding, _same_versions(stored, new), same_text)
 
 
-def same_schedule(stored: RunSpec, new: RunSpec) -> bool:
+def _same_schedule(stored: RunSpec, new: RunSpec) -> bool:
     assert stored.identity and new.identity
     old, now = stored.identity["eta"], new.identity["eta"]
     assert old and now

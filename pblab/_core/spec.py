@@ -2,15 +2,19 @@
 
 import dataclasses
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
-from pblab._core.identity import Identity, same_rule, same_schedule
 from pblab._core.problem import Problem, Start
 from pblab._core.support import Needs
 
-_SAME_WEIGHTS = "To carry on, seed random ones as before, or load those of pblab.load(out).state_dict"
+Fingerprint = dict[str, Any]
+
+
+class Identity(TypedDict):
+    rule: Fingerprint
+    eta: Fingerprint | None  # of a schedule
 
 
 class Column(enum.Enum):
@@ -170,47 +174,8 @@ class RunSpec:
                 needs.pop(name, None)
         return needs
 
-    def differences(self, stored: Self) -> Iterator[str]:
-        """In words, why a folder with the stored settings holds another run."""
-        if (stored.method is None) != (self.method is None):
-            yield "a simulation" if stored.method is None else "a theory alone"
-            return
-        for name in self._compared_by_value(stored):
-            there, here = getattr(stored, name), getattr(self, name)
-            if there != here:
-                advice = f" (to carry on, give the order {there})" if name == "order" and there and here else ""
-                yield f"{name} is {there} there and {here} here{advice}"
-        yield from self._differences_of_rule(stored)
-        if self._both_have_schedules(stored) and not same_schedule(stored, self):
-            yield f"the schedule of eta differs ({stored.eta} there, {self.eta} here)"
-
     def _is_used(self, name: str) -> bool:
         return bool(getattr(self, name) != getattr(RunSpec, name))
-
-    def _both_have_schedules(self, other: Self) -> bool:
-        return isinstance(self.eta, str) and isinstance(other.eta, str)
-
-    def _compared_by_value(self, stored: Self) -> list[str]:
-        otherwise = {"parameters", "memory", "identity"}
-        if self.on_data:
-            otherwise.add("bias")  # it follows from the data, up to rounding
-        if self._both_have_schedules(stored):
-            otherwise.add("eta")  # which is then only a label
-        return [name for name, role in ROLES.items() if role.blocks_resume and name not in otherwise]
-
-    def _differences_of_rule(self, stored: Self) -> Iterator[str]:
-        there, here = stored.parameters, self.parameters
-        changed = [name for name in sorted({*there, *here}) if there.get(name) != here.get(name)]
-        if not changed and list(stored.memory) == list(self.memory) and same_rule(stored, self):
-            return
-        if stored.rule != self.rule:
-            yield f"its rule is {stored.rule}, not {self.rule}"
-        elif changed:
-            yield from (f"its {name} is {there.get(name)} there and {here.get(name)} here" for name in changed)
-        elif stored.source == self.source:
-            yield f"the rule {self.rule} was edited, or has other weights. {_SAME_WEIGHTS}"
-        else:
-            yield f"the rule {self.rule} was edited"
 
 
 ROLES: dict[str, Role] = {field.name: field.metadata["role"] for field in dataclasses.fields(RunSpec) if field.metadata}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pblab._core.identity import differences
 from pblab._core.spec import RunSpec
 from pblab._core.validation import Arrays
 from pblab._driver.guarded_views import GuardedBoard
@@ -157,4 +158,4 @@ def _differences(stored: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
     for name in ("t", "lr", "objective"):
         if stored[name] != new[name]:
             yield f"{name} is {stored[name]} there and {new[name]} here"
-    yield from RunSpec.from_meta(new).differences(RunSpec.from_meta(stored))
+    yield from differences(RunSpec.from_meta(stored), RunSpec.from_meta(new))

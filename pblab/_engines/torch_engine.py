@@ -13,7 +13,7 @@ from pblab._core.support import Support
 from pblab._core.validation import Arrays, Integers
 from pblab._engines.base import ALIVE, Engine, Records
 from pblab._engines.batch import Batch
-from pblab._engines.counting import counted_records
+from pblab._engines.cpu.counting import counted_records
 from pblab._engines.torch_step import Tensors, TorchLearner
 from pblab._rule.rule import GEOMETRY_INPUTS
 from pblab._sources.devices import widest_dtype

@@ -1,7 +1,6 @@
 """`standardised` as release 0.3 had it. What was stored with that rule carries on with it, and nothing else uses it."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,7 +41,7 @@ def _is_todays(layer: Rule) -> bool:
 class Standardised(Remedy):
     """ξ → M(sξ),  s = (v + 10⁻⁴μ²)^−½,  M shrinks the mean sμ to |sμ|² ≤ keep·N"""
 
-    def __init__(self, rule: Any, keep: float = 0.05) -> None:
+    def __init__(self, rule: Rule, keep: float = 0.05) -> None:
         super().__init__(rule)
         if not 0 <= keep <= 1:
             raise ValueError(f"keep is {keep}, but must be from 0 to 1")

@@ -199,20 +199,11 @@ class Rule(torch.nn.Module):
 
 
 class Remedy(Rule):
-    """A rule that wraps another, `self.rule`, and passes on to it whatever it does not define.
+    """The base of `pblab.Remedy`, which alone can find the wrapped rule by its name."""
 
-    A method that it does define calls the wrapped rule's itself. `forward(self, J, u, T, **inputs)` gets the keyword
-    inputs that the wrapped rule declares.
-
-    Args:
-        rule: A `Rule`, a function of (J, u, T), a rule's name or the path of a `.py` file.
-    """
-
-    def __init__(self, rule: Any) -> None:
-        from pblab._rule.loading import as_rule
-
+    def __init__(self, rule: Rule) -> None:
         super().__init__()
-        self.rule: Rule = as_rule(rule)
+        self.rule = rule
 
     def forward(self, J: Tensor, u: Tensor, T: Tensor, **inputs: Tensor) -> Any:
         return self.rule(J, u, T, **inputs)

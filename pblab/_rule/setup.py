@@ -8,9 +8,8 @@ import torch
 from pblab._compiler.calling import RuleError
 from pblab._core.curves import ONLINE
 from pblab._core.data import Data
-from pblab._core.identity import Identity
 from pblab._core.problem import Problem, Start
-from pblab._core.spec import RunSpec
+from pblab._core.spec import Identity, RunSpec
 from pblab._core.support import Needs
 from pblab._core.validation import Floats, not_negative
 from pblab._rule.loading import RuleLike, as_rule

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import filelock
 
+from pblab._core.identity import differences
 from pblab._core.spec import RunSpec
 from pblab._store.files import CURVES, FORMAT, PARTIAL, THEORY, atomically, require_format
 
@@ -84,7 +85,7 @@ class RunFolder:
         if version == 1 and new.identity and stored.parameters == new.identity["rule"]["given"]:
             new = new.but(parameters=stored.parameters)  # it has the values that were given, not those that ran
         try:
-            found = list(new.differences(stored))
+            found = list(differences(stored, new))
         except _DAMAGE as error:
             raise self._damaged() from error
         if found:

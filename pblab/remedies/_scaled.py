@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pblab._rule.rule import Example, Remedy
+from pblab._rule.remedy import Remedy
+from pblab._rule.rule import Example
 
 # An input's spread counts as at least this share of its mean, which is all that float32 resolves. A constant input is
 # then by far the largest part of the mean input, and becomes the intercept.

@@ -3,7 +3,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pblab._rule.rule import Example, Remedy
+from pblab._rule.remedy import Remedy
+from pblab._rule.rule import Example
 
 
 class Averaged(Remedy):

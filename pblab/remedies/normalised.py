@@ -1,7 +1,8 @@
 import torch
 from torch import Tensor
 
-from pblab._rule.rule import Example, Remedy
+from pblab._rule.remedy import Remedy
+from pblab._rule.rule import Example
 
 
 class Normalised(Remedy):

@@ -11,6 +11,7 @@ from support import ROOT, small_data
 
 import pblab
 from pblab import Problem, Start, simulate, theory
+from pblab._core.identity import differences
 from pblab._core.spec import AXES, PROBLEM_FIELDS, ROLES, RunSpec
 from pblab._driver.job import Job
 from pblab._engines.choice import ENGINES, NAMES, EngineChoice
@@ -93,8 +94,8 @@ def another(value):
 def test_each_setting_that_affects_numbers_blocks_a_resume(name):
     spec = spec_on(Problem())
     changed = spec.but(**{name: another(getattr(spec, name))})
-    assert not list(spec.differences(spec))
-    assert bool(list(changed.differences(spec))) == ROLES[name].blocks_resume
+    assert not list(differences(spec, spec))
+    assert bool(list(differences(spec, changed))) == ROLES[name].blocks_resume
 
 
 def test_only_descriptions_of_a_run_do_not():

@@ -13,7 +13,7 @@ import pblab
 from pblab import Data, Start, simulate, theory
 from pblab._core.curves import is_outdated
 from pblab.theory._data import implicit_step, on_data
-from pblab.theory._data import rows as _rows
+from pblab.theory._data import rows as rows_module
 from pblab.theory._data.field_table import FieldTable
 
 
@@ -87,7 +87,7 @@ def test_the_test_error_is_the_training_error_on_the_same_rows():
 
 def test_many_rows_are_sampled(monkeypatch):
     whole = theory.solve("logistic", small_data(20_000), [10]).E_t
-    monkeypatch.setattr(_rows, "_MOST_ROWS", 10_000)
+    monkeypatch.setattr(rows_module, "_MOST_ROWS", 10_000)
     with pytest.warns(RuntimeWarning, match="a sample of 10,000 of the 20,000 rows"):
         sampled = theory.solve("logistic", small_data(20_000), [10]).E_t
     assert 0 < abs(sampled - whole) < 4 * np.sqrt(whole / 20_000)

@@ -9,7 +9,7 @@ from support import small_data
 
 import pblab
 from pblab import Problem, compare, simulate, theory
-from pblab.theory._settling import gains as _gains
+from pblab.theory._settling import gains as gains_module
 
 BIASED = Problem(N=500, bias=0.5, lambda2=0.3)
 
@@ -65,7 +65,7 @@ def test_an_error_in_keep_is_rejected():
 def test_the_gains_have_their_closed_forms(bias):
     def gains(name):
         rule = pblab._rule.validated.ValidatedRule(pblab.load_rule(name, keep=0.07))
-        return _gains._settled(rule, 100, bias)[1]
+        return gains_module._settled(rule, 100, bias)[1]
 
     variance = 1 - bias**2
     assert gains("hebb+centred")[2:4] == pytest.approx((1 / variance, 0.07 / variance), rel=1e-3)

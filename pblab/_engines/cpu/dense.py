@@ -12,7 +12,7 @@ from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch, Weights, aligned
-from pblab._engines.counting import training_errors
+from pblab._engines.cpu.counting import training_errors
 from pblab._engines.cpu.dense_inputs import (
     AHEAD,
     Rows,

@@ -11,8 +11,8 @@ from pblab._compiler.for_numba import SLOTS
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records, program_of
 from pblab._engines.batch import Batch
-from pblab._engines.counting import counted_records
 from pblab._engines.cpu.cache import compiled
+from pblab._engines.cpu.counting import counted_records
 from pblab._engines.cpu.loops import LEARNER, MISTAKES, RECORDS, settings_of
 from pblab._engines.cpu.native_rule import first_values, native_rule
 from pblab._rule.rule import GEOMETRY_INPUTS

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pblab._core.bars import theory_bar
-from pblab._core.curves import Curves, as_fields, quantities_on_data
+from pblab._core.curves import Curves, quantities_on_data
 from pblab._core.data import Data
 from pblab._core.outcome import REVISION, Validity
 from pblab._core.validation import Floats
@@ -129,8 +129,7 @@ def _curves(request: Request, settled: LearningSetup, records: dict[str, Floats]
     spread = dict.fromkeys(named, np.full(Q.shape, np.nan))
     spread["S"] = at_times("S_spread")
     spread["lambda1"] = spread["S"] / np.where(Q > 0, named["J"], np.inf)
-    meta = request.setup.spec().but(method="approximate").to_meta() | validity.to_meta()
-    return Curves(t=request.t, lambda2=np.array([np.nan]), meta=meta, _spread=spread, **as_fields(named))
+    return request.answer("approximate", np.array([np.nan]), named, spread, validity)
 
 
 def _cautions(request: Request, rows: int, settled: float) -> Iterator[str]:

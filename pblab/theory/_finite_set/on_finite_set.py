@@ -8,19 +8,18 @@ import numpy as np
 from scipy import interpolate
 
 from pblab._core.bars import theory_bar
-from pblab._core.curves import QUANTITIES, Curves, as_fields
+from pblab._core.curves import QUANTITIES, Curves
 from pblab._core.generalization import error_at_angle
 from pblab._core.outcome import RELATIVE_ERRORS, REVISION, Validity
 from pblab._core.problem import bias_length, sigma, start_angle
 from pblab._core.validation import Floats, Integers
 from pblab._rule.setup import LearningSetup
+from pblab.theory._common.fast_S import FAST_S, PHASE_ONE, common_size
 from pblab.theory._common.mistakes import mean_mistakes
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._common.request import Request
 from pblab.theory._common.scope import ON_FINITE_SET, require_theory
 from pblab.theory._finite_set.effective_process import COARSE, FINE, EffectiveProcess, Response
-from pblab.theory._perceptron.law import common_size
-from pblab.theory._perceptron.model import FAST_S, PHASE_ONE
 
 _RATIOS = (0.05, 100)  # of p/N. Beyond them the sample would have too few examples or too few weights
 _LEAST_BIAS = 0.15  # below it S is so slow that its walkers would take too many rounds
@@ -167,8 +166,7 @@ def _curves(request: Request, records: list[_Record], no_theory: str | None) -> 
     validity = Validity(
         rough=[[0.0, float(rough)]], no_theory=no_theory, revision=REVISION, errors=_own_errors(records)
     )
-    meta = setup.spec().but(method="exact").to_meta() | validity.to_meta()
-    return Curves(t=t, lambda2=np.array([lambda2]), meta=meta, _spread=spreads, **as_fields(means))
+    return request.answer("exact", np.array([lambda2]), means, spreads, validity)
 
 
 def _put_start(setup: LearningSetup, means: dict[str, Floats], spreads: dict[str, Floats], first: Integers) -> None:

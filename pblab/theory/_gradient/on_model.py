@@ -14,6 +14,7 @@ from pblab._core.validation import Floats
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import EtaLike
 from pblab.theory._common.examples import State
+from pblab.theory._common.fast_S import FAST_S, PHASE_ONE
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._common.scope import GRADIENT, require_theory
 from pblab.theory._common.slow_memory import first_missed_change
@@ -30,7 +31,7 @@ from pblab.theory._gradient.resolution import (
 )
 from pblab.theory._gradient.torch_flow import Slope, TorchFlow
 from pblab.theory._perceptron.law import fixed_teacher
-from pblab.theory._perceptron.model import FAST_S, PHASE_ONE, Model
+from pblab.theory._perceptron.model import Model
 from pblab.theory._settling.gains import settled_on_model
 from pblab.theory._solve import solve_setup
 

@@ -12,6 +12,7 @@ from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
 from pblab.theory._common.examples import State
+from pblab.theory._common.fast_S import common_size
 from pblab.theory._common.scope import STATIONARY_LAW, require_theory
 from pblab.theory._perceptron.chain import StationaryLawSolver, on_grid
 from pblab.theory._perceptron.equations import jump_per_F
@@ -105,12 +106,6 @@ def model_at(rule: RuleLike, problem: Problem, eta: EtaLike, Q: float, R: float,
     require_theory(STATIONARY_LAW, settled_on_model(setup)[0], real("t", t))
     model = Model(setup, fixed_teacher(problem), real("t", t))
     return model, State(t, *length_and_angle(problem, Q, R), model.first_memory)
-
-
-def common_size(TF: Floats) -> float:
-    """Of all updates, or 0 if they have none."""
-    sizes = np.abs(TF)
-    return float(sizes.max()) if np.allclose(sizes[sizes > 0], sizes.max(), rtol=1e-12, atol=0) else 0.0
 
 
 def law_on(model: Model, state: State, alpha: Floats, weights: Floats, discrete: bool) -> Law:

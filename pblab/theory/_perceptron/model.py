@@ -9,9 +9,6 @@ from pblab.theory._common.examples import Inputs, State, memory_changes, rule_in
 from pblab.theory._common.slow_memory import memory_N, reads_seen
 from pblab.theory._settling.gains import settled_on_model
 
-FAST_S = 20  # the least a²N, times a remedy's share along A, at which S is fast beside Q and R
-PHASE_ONE = 0.01  # the share of Q that a start may have along A, for a solver that leaves out how it is shed
-
 _LABELS = np.array([1.0, -1.0])
 _LONGEST_STEP = 1.0  # in ln t
 _LONGEST_TIMED_STEP = 0.1  # so as not to step over a brief change

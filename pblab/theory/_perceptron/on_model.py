@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import QUANTITIES, Curves, as_fields, quantities, root_mean_square
+from pblab._core.curves import QUANTITIES, Curves, quantities, root_mean_square
 from pblab._core.outcome import REVISION, Validity
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.times import in_spans
@@ -112,13 +112,12 @@ class _Tables:
         return table
 
     def curves(self, table: Floats, lambda2: Floats) -> Curves:
-        spec = self._request.setup.spec().but(method=self._request.method)
+        spec = self._request.setup.spec()
         rough = [self._rough_span(value) for value in np.nan_to_num(lambda2, nan=spec.bias)]
         validity = Validity(rough=rough, no_theory=self._why_not(spec.rule, table, lambda2), revision=REVISION)
         means, spreads = (dict(zip(self._names, rows, strict=True)) for rows in table.transpose(1, 2, 0, 3))
         means["mistakes"] = means["E_online"] * np.rint(self._t * spec.N)
-        meta = spec.to_meta() | validity.to_meta()
-        return Curves(t=self._t, lambda2=lambda2, meta=meta, _spread=spreads, **as_fields(means))
+        return self._request.answer(self._request.method, lambda2, means, spreads, validity)
 
     def _at_start(self, setup: LearningSetup, lambda2: Floats) -> Floats:
         problem = setup.source.problem

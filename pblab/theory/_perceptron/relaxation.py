@@ -11,11 +11,12 @@ from pblab._core.validation import Floats, real, whole
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab.theory._common.examples import State
+from pblab.theory._common.fast_S import common_size
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._perceptron.chain import jump_rates
 from pblab.theory._perceptron.equations import jump_per_F
 from pblab.theory._perceptron.fields import FieldQuadrature
-from pblab.theory._perceptron.law import MAX_SITES, Law, common_size, law_on, model_at
+from pblab.theory._perceptron.law import MAX_SITES, Law, law_on, model_at
 from pblab.theory._perceptron.model import Model
 
 _NODES = 1000  # of a continuous law

@@ -1,4 +1,4 @@
-"""Phases I and II, and a runaway S: following `_normal_flow` from the start, and judging how far it holds.
+"""Phases I and II, and a runaway S: following `normal_flow` from the start, and judging how far it holds.
 
 Where it is not exact it bridges the few examples until S has relaxed, and those times are marked as rough.
 """
@@ -12,9 +12,10 @@ import numpy as np
 from pblab._core.problem import start_in_frame
 from pblab._core.validation import Floats
 from pblab.theory._common.examples import State
+from pblab.theory._common.fast_S import FAST_S
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._common.numerics import LOG_J_LIMIT, joined, steps, tolerances
-from pblab.theory._perceptron.model import FAST_S, Model
+from pblab.theory._perceptron.model import Model
 from pblab.theory._perceptron.normal_flow import (
     LENGTH_POWERS,
     MEMORY,
