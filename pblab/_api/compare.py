@@ -21,6 +21,7 @@ from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
 from pblab._sources import source_of
+from pblab._sources.data_matrix import data_of
 
 # A twin has at least so many examples, so that it is hardly a finite set.
 _TWIN_EXAMPLES = 20_000
@@ -63,11 +64,11 @@ def _batch(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Batch:
     """The runs of these curves, with the rule and the schedule that ran unless others are given."""
     spec = spec_of(curves)
     ran: LearningSetup | None = curves._setup
-    needs_arrays = spec.on_data or spec.student is not None
+    needs_arrays = spec.on_data or spec.student is not None or spec.other_source is not None
     if not ran and needs_arrays:
         raise ValueError(
-            "A run folder does not hold the data or a given student. Repeat the call of simulate with the same out: "
-            "it returns these curves with them."
+            f"A run folder does not hold {spec.other_source or 'the data'} or a given student. Repeat the call of "
+            "simulate with the same out: it returns these curves with them."
         )
     judged: Any = ran.rule if ran and rule is None else rule
     if judged is None:
@@ -84,7 +85,7 @@ def _batch(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Batch:
 
 
 def _gaps_on_twin(batch: Batch, t: Floats, count: bool | int) -> dict[str, Floats]:
-    data = batch.setup.source.data
+    data = data_of(batch.setup.source)
     twin = data.gaussian_twin(max(_TWIN_EXAMPLES, _TWIN_EXAMPLES_PER_INPUT * data.N) if count is True else count)
     setup = dataclasses.replace(batch.setup, source=source_of(twin))
     job = Job.of(setup, t, runs=batch.runs, seed=batch.seed, engine=quiet_name(compiles=bool(setup.rule.program)))

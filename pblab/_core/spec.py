@@ -30,7 +30,8 @@ class Role(NamedTuple):
 
     Attributes:
         need: In words, what a value other than the default asks of an engine or a solver. "{}" stands for the value,
-            and makes each value a need of its own. None is for a setting whose every value works everywhere.
+            and makes each value a need of its own. "{value}" only names it.
+            None is for a setting whose every value works everywhere.
         axis: A sweep takes several values of it.
         blocks_resume: A folder with another value holds another run.
         optional: `meta` leaves it out where it is None.
@@ -97,6 +98,7 @@ class RunSpec:
     teacher: str | None = _setting(need="a given teacher")
     data: str | None = _setting(need="a data set")
     order: str | None = _setting(need="the order {}")
+    other_source: str | None = _unlisted(optional=True, need="the source {value}")
     further: Mapping[str, Any] | None = _unlisted(optional=True)
 
     data_name: str | None = _unlisted(optional=True, blocks_resume=False)
@@ -166,7 +168,7 @@ class RunSpec:
             if "{}" in role.need:
                 needs[f"{name}={value}"] = role.need.format(value)
             else:
-                needs[name] = f"{role.need} ({name})"
+                needs[name] = f"{role.need.format(value=value)} ({name})"
         for name, value in (self.further or {}).items():
             needs[name] = f"the setting {name} = {value!r}"
         if self.on_data:  # these only describe the data

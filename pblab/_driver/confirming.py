@@ -16,6 +16,7 @@ from pblab._driver.training import loss_with_gradient
 from pblab._rule.frozen import copied
 from pblab._rule.rule import Rule
 from pblab._rule.validated import ValidatedRule
+from pblab._sources.data_matrix import data_of
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._gradient.differentiable import DifferentiableTheory, Goal
 from pblab.theory._gradient.live_rule import irregular_direction
@@ -79,7 +80,7 @@ def confirm_on_data(rule: Rule, theory: DifferentiableTheory, solved: Curves, ru
     most = gains.mean() + _DOUBT * gains.std(ddof=1) / math.sqrt(runs)
     if math.isnan(found.value.mean) or most < _LEAST_SHARE_OF_GAIN * promised:
         warn(
-            f"On {goal.setup.source.data.name} a simulation does not bear out the training's gain: in {runs} runs "
+            f"On {data_of(goal.setup.source).name} a simulation does not bear out the training's gain: in {runs} runs "
             f"{name} went from {found.value_before} to {found.value}. Take fewer steps, or use tune."
         )
     return found

@@ -15,7 +15,6 @@ from pblab._driver.job import Job
 from pblab._driver.precision import is_too_coarse
 from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records
 
-_MAX_SLICE = 2**20  # examples, each with its η in memory
 _MAX_SNAPSHOTS = 2**22  # weights that a slice keeps for counting errors
 _LEAST_WIDTH = 64  # of a snapshot
 _MOST_GROWTH = 8  # of a slice over the last
@@ -138,7 +137,7 @@ class Simulation:
         learners = len(together)
         shortest = self.engine.shortest_slice
         shortest = max(shortest // learners, min(shortest, FEWEST_EXAMPLES))
-        size = min(max(self._slice, shortest), _MAX_SLICE)
+        size = min(max(self._slice, shortest), self.engine.kind.longest_slice(self.spec.N))
         ahead = self.counts[self.recorded :]
         may_count = any(simulation._may_count for simulation in together)
         if may_count and (self._setup.source.drift or not self.engine.kind.keeps_snapshots):

@@ -17,6 +17,7 @@ ALIVE = -1
 # Each call of `advance` costs every run about ten examples' time. However large the batch, that must stay a small part.
 FEWEST_EXAMPLES = 64
 LEAST_WORK = 200  # an example costs as much as this many packed weights, however small N is
+_LONGEST_SLICE = 2**20  # examples, each with its η in memory
 
 Records = dict[str, Floats]  # each of the shape [runs, stops]
 
@@ -79,6 +80,11 @@ class Engine(ABC):
     def work_per_example(cls, N: int) -> int:
         """Roughly what it spends on one run's example, in units of a packed weight."""
         return max(N, LEAST_WORK) * cls.work_per_weight if cls.has_weights else LEAST_WORK
+
+    @classmethod
+    def longest_slice(cls, N: int) -> int:
+        """The examples for which one call of `advance` has room."""
+        return _LONGEST_SLICE
 
     @classmethod
     def bytes_for_weights(cls, batch: Batch) -> float:

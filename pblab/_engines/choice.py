@@ -8,6 +8,7 @@ from pblab._core.support import Needs, Unsupported, nearest_to
 from pblab._core.validation import one_of, warn
 from pblab._engines.base import Engine
 from pblab._engines.batch import Batch
+from pblab._engines.cpu.blocks import DenseOnBlocks
 from pblab._engines.cpu.dense import Dense
 from pblab._engines.cpu.fused import Fused
 from pblab._engines.cpu.reduced import Reduced
@@ -15,7 +16,8 @@ from pblab._engines.cuda.gpu import FusedOnGPU
 from pblab._engines.torch_engine import TorchEngine
 
 AUTO = "auto"
-ENGINES: tuple[type[Engine], ...] = (FusedOnGPU, Fused, Dense, TorchEngine, Reduced)  # of one name, the quickest first
+# Of one name, the quickest comes first.
+ENGINES: tuple[type[Engine], ...] = (FusedOnGPU, Fused, Dense, DenseOnBlocks, TorchEngine, Reduced)
 NAMES = (AUTO, TorchEngine.name, Fused.name, Reduced.name)
 
 

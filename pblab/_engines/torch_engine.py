@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from pblab._core.host import raise_if_stopped
+from pblab._core.step import is_mistake
 from pblab._core.support import Support
 from pblab._core.validation import Arrays, Integers
 from pblab._engines.base import ALIVE, Engine, Records
@@ -61,7 +62,7 @@ class TorchEngine(OnDevice):
     name = "torch"
     support = Support.of(
         *("bias", "noise", "inputs=gaussian", "training_set", "drift", "teacher"),
-        *("data", "order=random", "order=shuffled", "order=given"),
+        *("other_source", "data", "order=random", "order=shuffled", "order=given"),
         *("schedule", "weight_decay", "student", "several students", "dtype=float64", "dtype=float32"),
         *("t", "omega", "theta", "lambda1", "lambda2", "memory", "memory per weight"),
         *("transform_input", "update_memory", "update_weights", "measured_weights"),
@@ -80,7 +81,6 @@ class TorchEngine(OnDevice):
         self.reads_geometry = not set(GEOMETRY_INPUTS).isdisjoint(self.rule.inputs)
         self.draws = source.draws(batch.seed, batch.indices, self.student, self.teacher)
         self.mean_input = self.to_device(source.mean_input().astype(batch.real)).to(self.widest)
-        self.zero = self.student.new_zeros(())
         self.tensors |= self.draws.state
         self.memory: Tensors = {}  # by symbol
         if self.rule.numbers:
@@ -132,7 +132,7 @@ class TorchEngine(OnDevice):
             raise_if_stopped()
             field, sound = self.learner.learn(T, now, {"lambda2": self.lambda2, **self.geometry()})
             learned += sound
-            mistakes += (field.lt(self.zero) != T.signbit()) & sound
+            mistakes += is_mistake(field, T) & sound
             self.draws.after(step)
             if step + 1 in wanted:
                 record()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
+from pblab._core.step import step_of
 from pblab._core.validation import Floats, Integers
 from pblab._engines.batch import limits_of_Q
 from pblab._rule.validated import ValidatedRule
@@ -65,7 +66,7 @@ class TorchLearner:
         example = {"J": J, "u": u, "T": T, **clock}
         F = self.rule({**example, **further, **self.memory}).detach()
         sound = self.is_sound(J)
-        example |= {"F": F, "step": torch.where(sound, clock["rate"] * T * F, self._zero)}
+        example |= {"F": F, "step": torch.where(sound, step_of(clock["rate"], T, F), self._zero)}
         if self._weight_decay:
             self.student.mul_(torch.where(sound, clock["shrink"], 1).unsqueeze(1))
         if "update_weights" in self.rule.methods:

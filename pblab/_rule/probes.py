@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pblab._core.step import step_of
 from pblab._core.validation import Floats
 from pblab._rule.stepping import Memory
 
@@ -50,7 +51,7 @@ def with_memory(
     columns = (np.arange(1, count + 1) * math.sqrt(k + 0.3) % 1 for k in itertools.count(19))
     F = np.where(np.arange(count) % 4, next(columns), 0)
     eta = 0.5 + next(columns)
-    example = {"F": F, "eta": eta, "step": eta / N * inputs["T"] * F, "N": np.full(count, float(N))}
+    example = {"F": F, "eta": eta, "step": step_of(eta / N, inputs["T"], F), "N": np.full(count, float(N))}
     example["seen"] = np.arange(count, dtype=np.float64) if vary else np.zeros(count)
     for entry, x in zip(memory, columns, strict=False):
         offset = entry.initial * (x - 0.5) if entry.initial else x

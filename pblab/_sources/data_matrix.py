@@ -1,26 +1,23 @@
 """The rows of a matrix: the source of `Data`."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pblab._core.curves import quantities_on_data
 from pblab._core.data import ORDERS, Data
-from pblab._core.problem import Problem, Start, require_problem
+from pblab._core.step import is_mistake
 from pblab._core.validation import Floats, Integers
 from pblab._sources.draws import RowDraws
 from pblab._sources.source import Source
-from pblab._sources.stream import Purpose, Stream, example_at
-from pblab._sources.weights import directions
+from pblab._sources.stream import Stream, example_at
 
 _FIELDS_AT_ONCE = 2**22
 
 
+@final
 class DataMatrix(Source):
-    has_teacher = False
     is_large = True
     error_names = ("E_t", "E_g")
 
@@ -30,14 +27,6 @@ class DataMatrix(Source):
         self.size = data.labels.size
         self.key = (data.digest, data.order)
         self.name = data.name
-
-    @property
-    def problem(self) -> Problem:
-        return require_problem(self._data)
-
-    @property
-    def data(self) -> Data:
-        return self._data
 
     @property
     def matrix(self) -> tuple[Floats, Floats]:  # type: ignore[override]
@@ -62,25 +51,12 @@ class DataMatrix(Source):
     def stream(self, seed: int) -> Stream:
         return Stream.of(seed, size=self.size, order=ORDERS.index(self._data.order))
 
-    def lambda2(self, seed: int, runs: Integers) -> Floats:
-        return np.full(runs.size, np.nan)
-
-    def require_start(self, start: Start, lambda2: Floats | None = None) -> None:
-        if start.R or start.S:
-            raise ValueError("Data have no teacher, and their start has a random direction: give no teacher, R or S.")
-
-    def first_weights(self, start: Start, seed: int, runs: Integers) -> tuple[None, Floats]:
-        return None, start.Q**0.5 * directions(Purpose.START, seed, runs, self.N)
-
     def draws(self, seed: int, runs: Integers, student: torch.Tensor, teacher: torch.Tensor | None) -> RowDraws:
         return RowDraws(self.matrix, self.stream(seed), runs, student, self.errors)
 
     def examples(self, seed: int, run: int, first: int, count: int) -> tuple[Floats, Floats]:
         rows = example_at(self.stream(seed), np.array([run]), np.arange(first, first + count))
         return self._data.inputs[rows], self._data.labels[rows]
-
-    def quantities(self, records: Mapping[str, Floats], lambda2: Floats) -> dict[str, Floats]:
-        return quantities_on_data(records["Q"], records["S"], records["E_g"])
 
     def errors(self, weights: NDArray[Any]) -> dict[str, Floats]:
         data = self._data
@@ -90,6 +66,13 @@ class DataMatrix(Source):
         return {"E_t": E_t.reshape(weights.shape[:-1]), "E_g": E_g.reshape(weights.shape[:-1])}
 
 
+def data_of(source: Source) -> Data:
+    """For a solver that supports data alone."""
+    if not isinstance(source, DataMatrix):
+        raise ValueError(f"This needs Data, and does not take {source.name}.")
+    return source._data
+
+
 def _error(inputs: Floats, labels: Floats, vectors: Floats) -> Floats:
     """Of each column. One product serves them all."""
     size = max(1, _FIELDS_AT_ONCE // max(vectors.shape[1], 1))
@@ -97,5 +80,5 @@ def _error(inputs: Floats, labels: Floats, vectors: Floats) -> Floats:
     with np.errstate(all="ignore"):  # a run that has failed
         for first in range(0, labels.size, size):
             rows = slice(first, first + size)
-            mistakes += ((inputs[rows] @ vectors >= 0) != (labels[rows, None] > 0)).sum(0)
+            mistakes += is_mistake(inputs[rows] @ vectors, labels[rows, None]).sum(0)
     return mistakes / labels.size

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from pblab._core.problem import Problem, sigma
+from pblab._core.step import is_mistake
 from pblab._core.validation import Floats, Integers
 from pblab._sources.devices import widest_dtype
 from pblab._sources.drift import Drift, drift_step
@@ -71,6 +72,30 @@ class Draws(ABC):
         return tensor.to(self.inputs.device, self.inputs.dtype if tensor.is_floating_point() else None)
 
 
+class BlockDraws(Draws):
+    """For any source. `block` gives a run's inputs and labels, from its first step and their number."""
+
+    def __init__(
+        self,
+        block: Callable[[int, int, int], tuple[Floats, Floats]],
+        runs: Integers,
+        like: Tensor,
+        errors: Callable[[Any], dict[str, Floats]],
+    ) -> None:
+        super().__init__(Stream.of(0), runs, like)
+        self._fetch = block
+        self._errors = errors
+
+    def errors(self, vectors: Tensor) -> dict[str, Floats]:
+        return self._errors(vectors.cpu().numpy())
+
+    def _labelled(self, examples: Integers) -> Iterator[tuple[Tensor, Tensor]]:
+        blocks = [self._fetch(run, int(examples[0, 0]), len(examples)) for run in self._runs.tolist()]
+        inputs, labels = (self._tensor(np.stack(each, 1)) for each in zip(*blocks, strict=True))
+        for rows, T in zip(inputs, labels, strict=True):
+            yield self.inputs.copy_(rows), T
+
+
 class RowDraws(Draws):
     def __init__(
         self,
@@ -130,7 +155,7 @@ class TeacherDraws(Draws):
         mistakes = torch.zeros(vectors.shape[:2], dtype=torch.int64, device=vectors.device)
         for examples in self._blocks(0, self._stream.size):
             for inputs, T in self._labelled(examples):
-                mistakes += (vecdot(vectors, inputs.unsqueeze(1)) >= 0) != (T > 0).unsqueeze(1)
+                mistakes += is_mistake(vecdot(vectors, inputs.unsqueeze(1)), T.unsqueeze(1))
         return {"E_t": mistakes.cpu().numpy() / self._stream.size}
 
     def _labelled(self, examples: Integers) -> Iterator[tuple[Tensor, Tensor]]:

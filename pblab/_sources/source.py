@@ -1,5 +1,6 @@
-"""Where a run's examples come from. The other layers ask a `Source`, and never test the type of a problem."""
+"""Where a run's examples come from."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Self
@@ -8,12 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pblab._core.data import Data
-from pblab._core.problem import Problem, Start
+from pblab._core.curves import quantities_on_data
+from pblab._core.problem import Start
 from pblab._core.validation import Floats, Integers
-from pblab._sources.draws import Draws
+from pblab._sources.draws import BlockDraws, Draws
 from pblab._sources.drift import Drift
-from pblab._sources.stream import Stream
+from pblab._sources.stream import Purpose, Stream
+from pblab._sources.weights import directions
 
 
 class Entries(NamedTuple):
@@ -27,82 +29,92 @@ class Entries(NamedTuple):
 class Source(ABC):
     """Its examples are a pure function of the seed, the run and the step.
 
+    A new source needs `N`, `name` and `examples`. The `torch` engine and the dense loop then run it, and all else
+    refuses it by its name. The defaults are those of fresh examples without a teacher or a known error.
+
     Attributes:
         N: The number of inputs.
+        name: For messages. A folder also knows a new source by it, so it must tell apart all that the examples do.
         size: The number of examples that come again, or 0 where each is fresh.
-        error_names: The errors that are counted on those, and on any test part.
-        key: The same for sources that give the same examples.
+        error_names: Those that `errors` gives.
         is_large: It holds much, so a worker is sent it only once, and knows it by its `name` and `key`.
-        entries: How its inputs are drawn, or None if it holds them.
-        matrix: The inputs and labels that it holds, if any.
         given_teachers: One of length 1 for all runs, or one for each. None where they are drawn, or there are none.
-        drift: How the teacher moves, if it does.
+        entries, drift: For a fast path, on which an engine draws the inputs and moves the teacher itself.
+        matrix: For a fast path, on which an engine reads these inputs and labels in the order of the `stream`.
     """
 
     N: int
-    size: int
-    has_teacher: bool
-    error_names: tuple[str, ...]
-    key: Hashable
-    name: str = ""
+    name: str
+    size: int = 0
+    has_teacher: bool = False
+    error_names: tuple[str, ...] = ()
     is_large: bool = False
-    entries: Entries | None = None
-    matrix: tuple[Floats, Floats] | None = None
     given_teachers: Floats | None = None
+    entries: Entries | None = None
     drift: Drift | None = None
+    matrix: tuple[Floats, Floats] | None = None
 
-    @property
-    @abstractmethod
-    def problem(self) -> Problem:
-        """For an engine or a solver that supports the teacher model alone."""
-
-    @property
-    @abstractmethod
-    def data(self) -> Data:
-        """For a solver that supports data alone."""
-
-    @abstractmethod
-    def settings(self) -> dict[str, Any]:
-        """Its fields of `RunSpec`."""
-
-    @abstractmethod
-    def mean_input(self) -> Floats:
-        """A. The student's overlap with it is S."""
-
-    @abstractmethod
-    def stream(self, seed: int) -> Stream: ...
-
-    @abstractmethod
-    def lambda2(self, seed: int, runs: Integers) -> Floats:
-        """Each run's, or NaN without a teacher."""
-
-    @abstractmethod
-    def require_start(self, start: Start, lambda2: Floats | None = None) -> None:
-        """Refuses a start that no student has. Without the runs' `lambda2` it checks what it can."""
-
-    @abstractmethod
-    def first_weights(self, start: Start, seed: int, runs: Integers) -> tuple[Floats | None, Floats]:
-        """The teachers, if there are any, and the first students."""
-
-    @abstractmethod
-    def draws(self, seed: int, runs: Integers, student: torch.Tensor, teacher: torch.Tensor | None) -> Draws:
-        """The examples as tensors like these."""
+    def __init_subclass__(cls) -> None:
+        if closed := [base.__name__ for base in cls.__bases__ if getattr(base, "__final__", False)]:
+            raise TypeError(f"The fast paths of {closed[0]} would ignore a subclass. Wrap one in a new Source.")
 
     @abstractmethod
     def examples(self, seed: int, run: int, first: int, count: int) -> tuple[Floats, Floats]:
-        """The inputs and labels of one run's steps."""
+        """The inputs [count, N] and the labels of one run's steps."""
 
-    @abstractmethod
+    @functools.cached_property
+    def key(self) -> Hashable:
+        """The same for sources that give the same examples."""
+        return (type(self), self.name, self.N)
+
+    def settings(self) -> dict[str, Any]:
+        """Its fields of `RunSpec`."""
+        return {"N": self.N, "other_source": self.name}
+
+    def mean_input(self) -> Floats:
+        """A. The student's overlap with it is S."""
+        return np.zeros(self.N)
+
+    def lambda2(self, seed: int, runs: Integers) -> Floats:
+        """Each run's, or NaN without a teacher."""
+        return np.full(runs.size, np.nan)
+
+    def require_start(self, start: Start, lambda2: Floats | None = None) -> None:
+        """Refuses a start that no student has. Without the runs' `lambda2` it checks what it can."""
+        if start.R or start.S:
+            raise ValueError("Data have no teacher, and their start has a random direction: give no teacher, R or S.")
+
+    def first_weights(self, start: Start, seed: int, runs: Integers) -> tuple[Floats | None, Floats]:
+        """The teachers, if there are any, and the first students."""
+        return None, start.Q**0.5 * directions(Purpose.START, seed, runs, self.N)
+
     def quantities(self, records: Mapping[str, Floats], lambda2: Floats) -> dict[str, Floats]:
-        """The `QUANTITIES`, from an engine's records [runs, times]."""
+        """The `QUANTITIES`, from an engine's records [runs, times]. Those include its `errors`."""
+        return quantities_on_data(records["Q"], records["S"], records.get("E_g", np.nan * records["Q"]))
 
     def errors(self, weights: NDArray[Any]) -> dict[str, Floats]:
-        """Those of `error_names` for vectors along the last axis, if it holds a `matrix`."""
-        raise NotImplementedError
+        """For vectors along the last axis. An engine that draws the examples itself also counts these itself."""
+        return {}
 
     def part(self, rows: slice) -> Self:
         """For some of the runs."""
         return self
+
+    def draws(self, seed: int, runs: Integers, student: torch.Tensor, teacher: torch.Tensor | None) -> Draws:
+        """The examples as tensors like these."""
+        return BlockDraws(lambda run, first, count: self.block(seed, run, first, count), runs, student, self.errors)
+
+    def block(self, seed: int, run: int, first: int, count: int) -> tuple[Floats, Floats]:
+        """`examples`, checked, since a compiled loop would read whatever lay beyond them."""
+        inputs, labels = (np.ascontiguousarray(each, np.float64) for each in self.examples(seed, run, first, count))
+        if inputs.shape != (count, self.N) or labels.shape != (count,) or (abs(labels) != 1).any():
+            raise ValueError(f"{self.name} must give {count} inputs of {self.N} numbers, and as many labels ±1.")
+        return inputs, labels
+
+    # The rest serves the fast paths.
+
+    def stream(self, seed: int) -> Stream:
+        return Stream.of(seed)
 
     def tie(self, dtype: torch.dtype) -> float:
         """A teacher's field this near 0 is 0 but for rounding. Its label is +1."""

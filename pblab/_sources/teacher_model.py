@@ -3,14 +3,13 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from pblab._core.curves import quantities
-from pblab._core.data import Data
 from pblab._core.normality import Cause, causes_in, critical_angle, has_few_inputs
 from pblab._core.problem import Problem, Start, bias_direction, sigma, start_in_frame
 from pblab._core.spec import RunSpec, settings_of
@@ -29,7 +28,9 @@ _DRAWN = Support.of(
 )
 
 
+@final
 class TeacherModel(Source):
+    name = "the teacher model"
     has_teacher = True
     entries: Entries
 
@@ -44,14 +45,6 @@ class TeacherModel(Source):
         self.given_teachers = teachers
         if problem.drift and self._beside_bias > _ALONG_BIAS:
             self.drift = Drift.of(problem)
-
-    @property
-    def problem(self) -> Problem:
-        return self._problem
-
-    @property
-    def data(self) -> Data:
-        raise ValueError(f"This needs Data, but the problem is {self._problem!r}.")
 
     def settings(self) -> dict[str, Any]:
         return settings_of(self._problem) | {"teacher": digest_of(self.given_teachers)}
@@ -144,3 +137,10 @@ class TeacherModel(Source):
         if self._beside_bias * math.sqrt(self.N) * self.entries.sigma < 1:
             return np.array([critical_angle(np.full(self.N, self.N**-0.5), self.entries.sigma)])
         return np.zeros(1)
+
+
+def problem_of(source: Source) -> Problem:
+    """For an engine or a solver that supports the teacher model alone."""
+    if not isinstance(source, TeacherModel):
+        raise ValueError(f"This needs a Problem, and does not take {source.name}.")
+    return source._problem

@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import Curves, validity_of
+from pblab._core.curves import QUANTITIES, Curves, validity_of
 from pblab._core.data import Data
+from pblab._core.outcome import REVISION, Validity
 from pblab._core.problem import Problem, Start
 from pblab._core.support import Support, nearest_to
 from pblab._core.times import example_counts
@@ -33,7 +35,16 @@ class Solver(NamedTuple):
     solve: Callable[[Request], Curves]
 
 
+def _declined(request: Request) -> Curves:
+    setup = request.setup
+    reason = f"There is no theory for the source {setup.source.name}: it knows the teacher model and data alone."
+    unknown = {name: np.full((1, request.t.size), np.nan) for name in QUANTITIES}
+    validity = Validity(rough=[[0.0, 0.0]], no_theory=reason, revision=REVISION)
+    return request.answer(request.method, np.full(1, np.nan), unknown, unknown, validity)
+
+
 SOLVERS = (
+    Solver(Support.of(only_for=["other_source"], limit="there is none"), METHODS, _declined),
     Solver(ON_DATA, ("exact",), theory_on_data),  # rows × N² once, then rows × N for each of 50 steps a decade
     Solver(ON_FINITE_SET, ("exact",), theory_on_finite_set),  # seconds to t = 20, and linear in t
     Solver(ON_MODEL, METHODS, theory_on_model),  # about a second for each teacher, at any N

@@ -45,7 +45,7 @@ def digest(text: str) -> str:
 def _makers() -> str:
     """All that shapes a kernel besides its own source."""
     package = Path(__file__).parents[2]
-    others = ("_sources/*.py", "_compiler/for_numba.py", "_engines/*.py")
+    others = ("_core/step.py", "_sources/*.py", "_compiler/for_numba.py", "_engines/*.py")
     files = [*Path(__file__).parent.glob("*.py"), *(path for pattern in others for path in package.glob(pattern))]
     engines = "".join(path.read_text(encoding="utf-8") for path in sorted(files))
     variables = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))

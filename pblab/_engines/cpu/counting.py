@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._core.normality import COUNTED_INPUTS
+from pblab._core.step import is_mistake
 from pblab._core.validation import Floats, Integers
 from pblab._engines.base import Records
 from pblab._engines.batch import Batch, Weights, aligned
@@ -98,7 +99,7 @@ def _count(
                 vector = vectors[place, which]
                 for k in range(count if wanted[place, which] else 0):
                     field = dot(vector, array_at(address_of(rows, k), teachers, rows.width))
-                    mistakes[which] += (field >= least[which]) != (rows.labels[k] > 0)
+                    mistakes[which] += is_mistake(field - least[which], rows.labels[k])
         for which in range(least.size):
             if wanted[place, which]:
                 errors[place, which] = mistakes[which] / stream.size

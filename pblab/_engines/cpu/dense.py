@@ -82,10 +82,13 @@ def _parameters(
     settings: Settings, vector: Weights, teacher: Weights, mean_input: Weights
 ) -> tuple[float, float, float, float]:
     """Q, R, S and the length across the teacher. Without a teacher there are only Q and S."""
-    if settings.has_teacher:
+    if settings.is_drawn:
         found: tuple[float, float, float, float] = order_parameters(vector, teacher, settings.bias)
         return found
     Q, S, _, _ = order_parameters(vector, mean_input, 0.0)
+    if settings.has_teacher:
+        _, R, _, across = order_parameters(vector, teacher, 0.0)
+        return Q, R, S, across
     return Q, math.nan, S, math.nan
 
 
@@ -357,9 +360,9 @@ class Dense(Native):
 
     def errors(self, vectors: NDArray[Any]) -> dict[str, Floats]:
         source = self.batch.setup.source
-        if source.matrix:
-            return source.errors(vectors[..., : source.N])
-        return {"E_t": training_errors(self.batch, self._labellers, vectors)}
+        if source.entries:
+            return {"E_t": training_errors(self.batch, self._labellers, vectors)}
+        return source.errors(vectors[..., : source.N])
 
     def _memory_per_weight(self, vectors: Sequence[Memory], width: int) -> Weights:
         rows = aligned((len(self.learners), len(vectors), width), self.batch.real)

@@ -2,6 +2,7 @@
 
 import math
 
+from pblab._core.step import step_of
 from pblab._engines.batch import Weights
 from pblab._engines.cpu.loops import (
     SEEN,
@@ -119,7 +120,7 @@ def learn_row(
     elif F != 0 or learner.decay:
         student = array_at(learner.student, like, used_width(settings, like))
         rows = (array_at(row, like, like.size), array_at(row_end, like, like.size))
-        Q = _add_input(settings.N, student, *rows, eta / settings.N * T * F, shrink)
+        Q = _add_input(settings.N, student, *rows, step_of(eta / settings.N, T, F), shrink)
     update_memory(settings, learner, T, F, eta, example)
     if not is_sound(settings, Q):
         learner.failed_at = example + 1

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pblab._core.step import step_of
 from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.base import ALIVE
@@ -126,7 +127,7 @@ def _learn(settings: Settings, learner: Learner, teacher: Weights, page: Page, p
                 scale = 1.0
                 moved = True  # so that Q and the sum are measured again
         if moved:
-            step = eta / (settings.N * scale) * T * F
+            step = step_of(eta / (settings.N * scale), T, F)
             offset_padding(student, input_on(page, index), step, padding)
             if uses_sketch:
                 Q, weight_sum, sketch = add_and_sketch(student, input_on(page, index), step, sketch)

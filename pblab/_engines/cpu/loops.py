@@ -15,6 +15,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from numba.np.arrayobj import populate_array
 
 from pblab._compiler.for_numba import SLOTS, WITH_VECTORS
+from pblab._core.step import is_mistake, step_of
 from pblab._engines.batch import Batch, limits_of_Q
 from pblab._sources import drift, normals, stream
 from pblab._sources.drift import NO_DRIFT, Drift
@@ -24,6 +25,8 @@ inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 apart = register_jitable(_nrt=False, error_model="numpy")
 
 for _function in (
+    step_of,
+    is_mistake,
     stream.five_rounds,
     stream.philox,
     stream.words,
@@ -66,6 +69,7 @@ class Settings(NamedTuple):
 
     N: int
     has_teacher: bool
+    is_drawn: bool  # by the loop, with this bias and σ
     bias: float
     sigma: float
     gaussian: bool
@@ -78,16 +82,16 @@ class Settings(NamedTuple):
 def settings_for_rows(N: int, dtype: torch.dtype) -> Settings:
     """For inputs that are given, and have no teacher."""
     smallest, largest = limits_of_Q(dtype)
-    return Settings(N, False, 0.0, 0.0, False, NO_DRIFT, smallest_Q=smallest, largest_Q=largest, tie=0.0)
+    return Settings(N, False, False, 0.0, 0.0, False, NO_DRIFT, smallest_Q=smallest, largest_Q=largest, tie=0.0)
 
 
 def settings_of(batch: Batch) -> Settings:
     source = batch.setup.source
-    settings = settings_for_rows(source.N, batch.setup.rule.dtype)
+    settings = settings_for_rows(source.N, batch.setup.rule.dtype)._replace(has_teacher=source.has_teacher)
     if source.entries is None:
         return settings
     drift = source.drift or NO_DRIFT
-    return settings._replace(has_teacher=source.has_teacher, drift=drift, tie=batch.tie, **source.entries._asdict())
+    return settings._replace(is_drawn=True, drift=drift, tie=batch.tie, **source.entries._asdict())
 
 
 @intrinsic
@@ -137,7 +141,7 @@ def modulation(settings: Settings, learner: Learner, J: float, u: float, T: floa
 @inlined
 def count_mistake(learner: Learner, field: float, T: float) -> None:
     """If the measured vector's field gives the wrong answer."""
-    doubles_at(learner.values)[MISTAKES] += (field >= 0) != (T > 0)
+    doubles_at(learner.values)[MISTAKES] += is_mistake(field, T)
 
 
 @inlined
@@ -174,7 +178,7 @@ def offer_example(settings: Settings, learner: Learner, T: float, F: float, eta:
     values = doubles_at(learner.values)
     values[_F] = F
     values[_ETA] = eta
-    values[_STEP] = eta / settings.N * T * F
+    values[_STEP] = step_of(eta / settings.N, T, F)
     values[SEEN] = example
 
 

@@ -114,7 +114,7 @@ class Native(Engine):
             table["snapshots"] = addresses(snapshots.reshape(table.size, -1)).reshape(table.shape)
 
         examples = len(engines) * (stops[-1] - first)
-        lead.each(lambda share: lead._loop(*lead._arguments(first, stops, table, share)), examples)
+        lead.each(lambda share: lead.learn_share(first, stops, table, share), examples)
         cls.follow_leaders(engines, table)
 
         errors = lead.errors(snapshots[:, :, :recorded]) if error_names and recorded != 0 else {}
@@ -130,6 +130,9 @@ class Native(Engine):
                 records |= counted_records(engine.batch, engine.arrays["teacher"], snapshots[:, k, :recorded], stops)
             results.append(records)
         return results
+
+    def learn_share(self, first: int, stops: Integers, table: NDArray[Any], share: slice) -> None:
+        self._loop(*self._arguments(first, stops, table, share))
 
     def each(self, work: Callable[[slice], None], examples: int) -> None:
         """On the threads, for shares of runs that each have this many examples to go through."""

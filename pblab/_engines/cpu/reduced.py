@@ -33,6 +33,7 @@ from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.normal import normals, quantile_table
 from pblab._engines.cpu.vectors import filled, lane_numbers, lanes, load, pointer_to, store
 from pblab._sources.stream import Stream, words
+from pblab._sources.teacher_model import problem_of
 
 _GROUP = 16  # runs that take each example together, so that none waits for its own rule and square roots
 _PAGE = 64  # examples that are drawn at once for each: a power of two, and a whole number of vectors
@@ -234,7 +235,7 @@ class Reduced(Native):
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        problem = batch.setup.source.problem
+        problem = problem_of(batch.setup.source)
         start = batch.setup.start
         overlaps = batch.lambda2().tolist()
         means = np.array([(value, bias_direction(problem, value)[1] * bias_length(problem)) for value in overlaps])

@@ -16,6 +16,7 @@ from pblab._engines.torch_engine import OnDevice, TorchEngine
 from pblab._rule import probes
 from pblab._rule.rule import GEOMETRY_INPUTS
 from pblab._rule.schedule import Schedule
+from pblab._sources.teacher_model import problem_of
 
 # With these no register spills on sm_90, which a test reads from the assembler's report. Sixteen warps would leave a
 # thread only 128 registers.
@@ -61,7 +62,7 @@ class FusedOnGPU(OnDevice):
             threshold=self._integer(stream.threshold),
             digits=self._integer(stream.digits),
             flip_below=self._integer(stream.flip_below),
-            bias=self._real(batch.setup.source.problem.bias),
+            bias=self._real(problem_of(batch.setup.source).bias),
             smallest_Q=self._real(smallest_Q),
             largest_Q=self._real(largest_Q),
             tie=self._real(batch.tie),

@@ -11,6 +11,7 @@ from pblab._core.data import Data
 from pblab._core.outcome import REVISION, Validity
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
+from pblab._sources.data_matrix import data_of
 from pblab.theory._common.mistakes import mean_mistakes
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._common.request import Request
@@ -26,7 +27,7 @@ _COUNTING_SPANS = 5  # of a remedy's settling, after which its first mistakes ar
 
 def theory_on_data(request: Request) -> Curves:
     setup = request.setup
-    data = setup.source.data
+    data = data_of(setup.source)
     stages: list[Stage] = []
     reason = None
     try:
@@ -75,7 +76,7 @@ def _path(stages: list[Stage]) -> Student:
 
 def _records(setup: LearningSetup, basis: Basis, stages: list[Stage]) -> dict[str, Floats]:
     """At each stage."""
-    data = setup.source.data
+    data = data_of(setup.source)
     path = _path(stages)
     records = {
         "seen": torch.tensor([stage.seen for stage in stages]),

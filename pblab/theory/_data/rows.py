@@ -13,6 +13,7 @@ from pblab._core.data import Data, require_narrow
 from pblab._core.host import free_memory, raise_if_stopped
 from pblab._core.validation import Floats, Integers, require_memory
 from pblab._rule.setup import LearningSetup
+from pblab._sources.data_matrix import data_of
 from pblab.theory._data.basis import Basis, MappedBasis, Student
 from pblab.theory._settling.linearity import require_linear, require_symmetric
 from pblab.theory._settling.settled_remedy import SettledRemedy, can_settle
@@ -111,7 +112,7 @@ def settled_on_rows(setup: LearningSetup) -> tuple[LearningSetup, Maps | None]:
     if not can_settle(setup.rule):
         return setup, None
     require_linear(setup.rule)
-    data = setup.source.data
+    data = data_of(setup.source)
     _require_room(data, _BYTES_A_MAPPED_SQUARE)
     remedy = SettledRemedy(setup.rule, data.inputs)
     identity = torch.eye(data.N, dtype=torch.float64)

@@ -15,6 +15,7 @@ from pblab._core.host import raise_if_stopped
 from pblab._core.problem import sigma
 from pblab._core.validation import Floats, Integers
 from pblab._rule.setup import LearningSetup
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._finite_set.bath import Bath, Singles
 
@@ -49,7 +50,7 @@ class EffectiveProcess:
     """
 
     def __init__(self, setup: LearningSetup, lambda2: float) -> None:
-        problem = setup.source.problem
+        problem = problem_of(setup.source)
         self._setup = setup
         self._bias = problem.bias
         self._sigma = sigma(problem)

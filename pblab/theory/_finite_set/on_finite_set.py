@@ -14,6 +14,7 @@ from pblab._core.outcome import RELATIVE_ERRORS, REVISION, Validity
 from pblab._core.problem import bias_length, sigma, start_angle
 from pblab._core.validation import Floats, Integers
 from pblab._rule.setup import LearningSetup
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.fast_S import FAST_S, PHASE_ONE, common_size
 from pblab.theory._common.mistakes import mean_mistakes
 from pblab.theory._common.no_theory import NoTheory
@@ -64,7 +65,7 @@ def theory_on_finite_set(request: Request) -> Curves:
 
 def _require_scope(setup: LearningSetup, last: float) -> None:
     require_theory(ON_FINITE_SET, setup, last)
-    problem = setup.source.problem
+    problem = problem_of(setup.source)
     least, most = _RATIOS
     if not least <= setup.source.size / setup.N <= most:
         raise NoTheory(f"on a finite training set p/N must be from {least} to {most}")
@@ -84,7 +85,7 @@ def _require_scope(setup: LearningSetup, last: float) -> None:
 
 def _records(setup: LearningSetup, last: float) -> Iterator[_Record]:
     """From t = 0 until one lies at or past `last`. The steps do not depend on the times that are asked for."""
-    problem = setup.source.problem
+    problem = problem_of(setup.source)
     process = EffectiveProcess(setup, problem.lambda2 or 0.0)
     is_timed = bool(setup.eta.function) or "t" in setup.rule.inputs
     rounds = 0
@@ -143,7 +144,7 @@ def _extrapolated(t: float, values: dict[str, Floats]) -> _Record:
 
 def _curves(request: Request, records: list[_Record], no_theory: str | None) -> Curves:
     setup = request.setup
-    problem = setup.source.problem
+    problem = problem_of(setup.source)
     t = request.t
 
     def over_time(values: list[Floats], times: Floats) -> Floats:
@@ -171,7 +172,7 @@ def _curves(request: Request, records: list[_Record], no_theory: str | None) -> 
 
 def _put_start(setup: LearningSetup, means: dict[str, Floats], spreads: dict[str, Floats], first: Integers) -> None:
     """The first record is from after phase II, but at t = 0 S has not moved."""
-    problem = setup.source.problem
+    problem = problem_of(setup.source)
     start = setup.start
     lambda1 = start.S / math.sqrt(start.Q or math.inf)
     E_g = error_at_angle(problem.bias, lambda1 if start.Q else math.inf, problem.lambda2 or 0.0, start_angle(start))

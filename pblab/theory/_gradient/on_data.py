@@ -10,6 +10,7 @@ from torch import Tensor
 from pblab._core.validation import require_memory
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import EtaLike
+from pblab._sources.data_matrix import data_of
 from pblab.theory._common.examples import State, broadcast_inputs
 from pblab.theory._common.mistakes import mistakes_between
 from pblab.theory._common.no_theory import NoTheory
@@ -35,7 +36,7 @@ class DifferentiableOnData(DifferentiableTheory):
         self._settled, maps = settled_on_rows(goal.setup)
         require_theory(ON_DATA, self._settled, goal.t)
         self.rule = LiveRule(goal.setup.rule, self._settled.rule, rule, eta)
-        self._rows = rows_of(goal.setup.source.data, maps)
+        self._rows = rows_of(data_of(goal.setup.source), maps)
         self._ends = step_ends(round(goal.t * goal.setup.N), _COARSE_STEP if coarse else STEP)
         self._visited: list[tuple[State, float]] = []  # with the width of the fields
         task = f"The gradient over {len(self._rows):,} rows and {self._ends.size} steps"

@@ -13,6 +13,7 @@ from pblab._core.problem import start_angle
 from pblab._core.validation import Floats
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import EtaLike
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.examples import State
 from pblab.theory._common.fast_S import FAST_S, PHASE_ONE
 from pblab.theory._common.no_theory import NoTheory
@@ -106,7 +107,7 @@ class DifferentiableOnModel(DifferentiableTheory):
     def __init__(self, goal: Goal, rule: Rule, eta: EtaLike) -> None:
         self.goal = goal
         require_theory(GRADIENT, settled_on_model(goal.setup)[0], goal.t)
-        self.model = model = Model(goal.setup, fixed_teacher(goal.setup.source.problem), goal.t)
+        self.model = model = Model(goal.setup, fixed_teacher(problem_of(goal.setup.source)), goal.t)
         start = model.start
         if not start.Q > start.R**2:
             raise NoTheory("The gradient needs a start with Q > R², so that the student has an angle to the teacher.")

@@ -5,6 +5,7 @@ import numpy as np
 from pblab._core.problem import bias_direction, bias_length, sigma
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.examples import Inputs, State, memory_changes, rule_inputs
 from pblab.theory._common.slow_memory import memory_N, reads_seen
 from pblab.theory._settling.gains import settled_on_model
@@ -27,7 +28,7 @@ class Model:
     """
 
     def __init__(self, setup: LearningSetup, lambda2: float, last: float) -> None:
-        problem = setup.source.problem
+        problem = problem_of(setup.source)
         setup, self.gains = settled_on_model(setup)
         self.setup = setup
         self.start = self.gains.measured_start(setup.start, problem, lambda2)

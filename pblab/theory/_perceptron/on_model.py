@@ -13,6 +13,7 @@ from pblab._core.problem import Problem, Start, bias_length, start_in_frame
 from pblab._core.times import in_spans
 from pblab._core.validation import Floats, shortened
 from pblab._rule.setup import LearningSetup
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._common.numerics import interpolate_adaptively
 from pblab.theory._common.panels import panel_rule
@@ -31,7 +32,7 @@ _J = QUANTITIES.index("J")
 
 
 def theory_on_model(request: Request) -> Curves:
-    problem = request.setup.source.problem
+    problem = problem_of(request.setup.source)
     tables = _Tables(request)
     if request.teachers:
         return _for_teachers(tables, request.teachers)
@@ -120,7 +121,7 @@ class _Tables:
         return self._request.answer(self._request.method, lambda2, means, spreads, validity)
 
     def _at_start(self, setup: LearningSetup, lambda2: Floats) -> Floats:
-        problem = setup.source.problem
+        problem = problem_of(setup.source)
         rows = []
         for value in lambda2:
             start = self._gains.measured_start(setup.start, problem, value)

@@ -13,6 +13,7 @@ from pblab._core.host import exclusive
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
 from pblab._sources import source_of
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.mistakes import mean_mistakes
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._common.slow_memory import first_missed_change
@@ -53,7 +54,7 @@ def _why_distorted(setup: LearningSetup, model: Model, closure: bool) -> str:
     """S is the faster the larger N is, so trying that tells whether it would help."""
     for factor in _LARGER_N:
         N = min(factor * model.N, _LARGEST_N)
-        source = source_of(dataclasses.replace(setup.source.problem, N=N))
+        source = source_of(dataclasses.replace(problem_of(setup.source), N=N))
         with contextlib.suppress(NoTheory):  # a remedy that cannot be read at that N
             larger = Model(dataclasses.replace(setup, source=source), model.lambda2, model.last)
             if not Transient(larger, closure).reason:
@@ -91,7 +92,7 @@ def _solve(model: Model, transient: Transient, t: Floats, closure: bool) -> Solu
 
 def _online_error(model: Model, transient: Transient, last_stage: Transient | Stationary, t: Floats) -> Floats:
     """As a row of the moments. At t = 0 it is the chance of the first mistake, and its spread is left at 0."""
-    noise = model.setup.source.problem.noise
+    noise = problem_of(model.setup.source).noise
 
     def chance(seen: Floats) -> Floats:
         times = seen / model.N

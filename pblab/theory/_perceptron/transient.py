@@ -11,6 +11,7 @@ import numpy as np
 
 from pblab._core.problem import start_in_frame
 from pblab._core.validation import Floats
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.examples import State
 from pblab.theory._common.fast_S import FAST_S
 from pblab.theory._common.no_theory import NoTheory
@@ -74,7 +75,7 @@ class Transient:
     """
 
     def __init__(self, model: Model, closure: bool) -> None:
-        R, d, p = start_in_frame(model.setup.source.problem, model.start, model.lambda2)
+        R, d, p = start_in_frame(problem_of(model.setup.source), model.start, model.lambda2)
         self.variables = np.array([R, d, p * p, 0.0, *model.first_memory])
         self.end = 0.0
         self.settled = False

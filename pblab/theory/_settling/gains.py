@@ -11,6 +11,7 @@ import torch
 from pblab._core.problem import Problem, Start, bias_length
 from pblab._rule.setup import LearningSetup
 from pblab._rule.validated import ValidatedRule
+from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._settling.linearity import require_linear
 from pblab.theory._settling.settled_remedy import SettledRemedy, can_settle
@@ -57,7 +58,7 @@ def settled_on_model(setup: LearningSetup) -> tuple[LearningSetup, Gains]:
     """The setup with a rule that steps along its inputs, and what its remedies did besides."""
     if not can_settle(setup.rule):
         return setup, Gains()
-    rule, gains = _settled(setup.rule, setup.N, setup.source.problem.bias)
+    rule, gains = _settled(setup.rule, setup.N, problem_of(setup.source).bias)
     return dataclasses.replace(setup, rule=rule), gains
 
 
