@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 import pblab
-from pblab._core.curves import error_name
+from pblab._core.record import error_name
 from pblab._views.text import cell_text, figure_text
 
 Size = TypeVar("Size")

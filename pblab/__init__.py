@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from pblab._api.train import train
     from pblab._api.tune import tune
     from pblab._classifier.estimator import Classifier as Classifier
-    from pblab._core.curves import Curves
     from pblab._core.data import Data
     from pblab._core.problem import Problem, Start
+    from pblab._results.curves import Curves
     from pblab._results.sweep import Sweep
     from pblab._results.verdict import Agreement
     from pblab._rule.loading import load_rule
@@ -56,7 +56,7 @@ __all__ = [
 # Each name is imported at its first use, so that `pblab --help` and `load` do not wait for torch.
 _HOMES = {
     "Agreement": "_results.verdict",
-    "Curves": "_core.curves",
+    "Curves": "_results.curves",
     "Data": "_core.data",
     "Example": "_rule.rule",
     "Problem": "_core.problem",
@@ -81,7 +81,7 @@ if not TYPE_CHECKING:
         if name in ("remedies", "theory"):
             return importlib.import_module(f"pblab.{name}")
         if name == "Classifier":  # it needs an extra, so `from pblab import *` leaves it out
-            from pblab._store.tables import optional
+            from pblab._core.extras import optional
 
             if not hasattr(optional("sklearn.utils.validation", "pblab.Classifier"), "validate_data"):
                 raise ImportError("pblab.Classifier needs scikit-learn 1.6 or later: pip install -U scikit-learn.")

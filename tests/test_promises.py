@@ -1,6 +1,7 @@
 """What a release has promised: the docstrings, the stream, and stored runs."""
 
 import inspect
+import pickle
 import re
 import shutil
 
@@ -161,6 +162,20 @@ def test_a_run_of_the_earlier_default_order_says_how_to_carry_on():
     shutil.copytree(ROOT / "tests/data/format3/transform", "run")
     with pytest.raises(ValueError, match="to carry on, give the order random"):
         pblab.simulate("probit+standardised", small_data(test=0.2), [0, 1, 5], runs=2, out="run")
+
+
+def test_pickled_curves_open():
+    """Release 0.3 pickled them with their theory."""
+    old = pickle.loads((ROOT / "tests/data/format3/curves.pickle").read_bytes())
+    problem = pblab.Problem(N=12, bias=0.3, lambda2=0.1, inputs="gaussian")
+    new = pblab.simulate("bayes+centred", problem, [0, 1, 5], runs=2)
+    assert isinstance(old.theory, pblab.Curves) and old.theory.is_theory and not old.is_theory
+    assert old.arrays.keys() == new.arrays.keys() and old.memory.keys() == new.memory.keys()
+    for name in new.memory:
+        np.testing.assert_allclose(old.memory[name], new.memory[name], rtol=1e-6)
+    np.testing.assert_allclose(old.E_online, new.E_online)
+    np.testing.assert_allclose(old.theory.mean("E_g"), [0.5, 0.33349746, 0.1385914], rtol=1e-6)
+    assert old.theory.std("S")[-1] > 0
 
 
 def test_a_stored_trained_rule_opens():

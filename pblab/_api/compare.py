@@ -7,13 +7,14 @@ import torch
 
 from pblab._compiler.calling import default_modes
 from pblab._core.bars import teachers_bar
-from pblab._core.curves import Curves, is_theory, spec_of
+from pblab._core.record import spec_of
 from pblab._core.validation import Floats
 from pblab._driver.driver import run_alone
 from pblab._driver.job import Job
 from pblab._driver.prediction import theory_of
 from pblab._engines.batch import Batch
 from pblab._engines.choice import quiet_name
+from pblab._results.curves import Curves
 from pblab._results.gaps import gaps_of
 from pblab._results.verdict import Agreement, agreement_of
 from pblab._results.verdict import Deviation as Deviation  # version 0.2 pickled it under this module's name
@@ -46,7 +47,7 @@ def compare(
         twin: On data, also simulate their normal twin, of this many examples or a number that suits N. The gap
             that remains there is the theory's own; the rest comes from the data's departure from normal.
     """
-    if not isinstance(curves, Curves) or is_theory(curves):
+    if not isinstance(curves, Curves) or curves.is_theory:
         raise ValueError(f"compare needs the Curves of a simulation, not {curves!r:.80}.")
     if twin and not spec_of(curves).on_data:
         raise ValueError("twin is for curves on data, but these are of a Problem. Leave it out.")

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pblab._core.curves import outcome_of, spec_of
+from pblab._core.record import outcome_of, spec_of
+from pblab._results.curves import as_curves
 from pblab._results.sweep import Sweep
 from pblab._store.files import CURVES, THEORY, load_curves
 from pblab._store.sweep_file import SWEEP, SweepFile
@@ -24,7 +25,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     if place.suffix.lower() == ".csv" and place.is_file():
         raise ValueError(f"{place} is an export without the settings. load reads .npz files and run folders.")
     if curves := load_curves(place):
-        return curves
+        return as_curves(curves)
     if (place / SWEEP).exists():
         return _stored_sweep(place)
     cells = sorted(file.parent.name for file in place.glob(f"*/{CURVES}"))

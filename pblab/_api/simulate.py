@@ -7,7 +7,6 @@ import torch
 from numpy.typing import ArrayLike
 
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import Curves
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
 from pblab._core.validation import warn
@@ -15,6 +14,7 @@ from pblab._driver.driver import run_alone
 from pblab._driver.job import Job
 from pblab._driver.resuming import with_rule_as_begun
 from pblab._results.concerns import concerns
+from pblab._results.curves import Curves
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup

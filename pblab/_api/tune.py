@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import OBJECTIVES
 from pblab._core.data import Data, without_test_part
 from pblab._core.problem import Problem, Start, require_problem
+from pblab._core.record import OBJECTIVES
 from pblab._core.validation import one_of, positive, real, warn, whole
 from pblab._driver.search_space import Bounds, SearchSpace
 from pblab._driver.together import Estimate, simulate_together

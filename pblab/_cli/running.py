@@ -42,7 +42,7 @@ def run(**options: Any) -> int:
     pblab run adatron --data table.csv --label class --test 0.2
     """
     from pblab._api.compare import compare
-    from pblab._core.curves import spec_of
+    from pblab._core.record import spec_of
     from pblab._results.concerns import concerns
     from pblab._views.report import head_to_head, heading, summary
     from pblab._views.summary import caveats_on_data, error_column
@@ -87,7 +87,7 @@ def theory(**options: Any) -> int:
     pblab theory perceptron adatron --bias 0.5 --lambda2 0.287 --t-max 1e4
     """
     from pblab._core.bars import teachers_bar
-    from pblab._core.curves import has_curve, spec_of, validity_of
+    from pblab._core.record import has_curve, spec_of, validity_of
     from pblab._core.times import example_counts
     from pblab._core.validation import one_of
     from pblab._driver.checkpointer import theory_in_folder

@@ -108,7 +108,7 @@ class Data:
             decimal: Its decimal mark, "." or ",", likewise. The other mark then groups digits.
             options: Those of `Data`. `test` may also be the path of a second file.
         """
-        from pblab._store.reading.formats import read_tables  # pandas takes a while to import
+        from pblab._core.reading.formats import read_tables  # pandas takes a while to import
 
         test_file = options.pop("test") if isinstance(options.get("test"), str | os.PathLike) else None
         keep = as_list(options.get("keep"))

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pblab._core.curves import Curves, spec_of
+from pblab._core.record import spec_of
 from pblab._core.validation import Floats
 from pblab._driver.guarded_views import GuardedBoard, only_a_view
 from pblab._driver.job import Job, versions
 from pblab._driver.prediction import over_cores
 from pblab._driver.resuming import carries_on, finished_run
 from pblab._driver.simulation import Simulation
+from pblab._results.curves import Curves, as_curves
 from pblab._rule.setup import LearningSetup
 from pblab._store.files import CURVES, THEORY, read_npz, stored_theory, write_npz
 from pblab._store.folder import FIGURE, RunFolder
@@ -83,7 +84,8 @@ class Checkpointer:
         self._log()
         if not self._carries_on and self._theorys_board.folder.is_dir():
             self._theorys_board.show(Board.flush)  # which empties that of the run that is replaced
-        return stored_theory(self.folder.path, self._simulation.t)
+        stored = stored_theory(self.folder.path, self._simulation.t)
+        return as_curves(stored) if stored else None
 
     def keep_theory(self, theory: Curves) -> None:
         write_npz(theory, self.folder.path / THEORY)

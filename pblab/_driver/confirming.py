@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from pblab._compiler.calling import RuleError
-from pblab._core.curves import Curves, validity_of
+from pblab._core.record import validity_of
 from pblab._core.validation import warn
 from pblab._driver.together import Estimate, simulate_together
 from pblab._driver.training import loss_with_gradient
+from pblab._results.curves import Curves
 from pblab._rule.frozen import copied
 from pblab._rule.rule import Rule
 from pblab._rule.validated import ValidatedRule

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from pblab._core.bars import progress_bar
-from pblab._core.curves import Curves, is_outdated
 from pblab._core.host import Stop, stop_request
+from pblab._core.record import is_outdated
 from pblab._core.validation import warn
 from pblab._driver.job import Job
 from pblab._driver.prediction import theory_of
@@ -23,6 +23,7 @@ from pblab._driver.remote import Remote
 from pblab._driver.signals import signals_held
 from pblab._driver.simulation import Simulation
 from pblab._driver.workers import Workers
+from pblab._results.curves import Curves
 
 if TYPE_CHECKING:
     from pblab._driver.checkpointer import Checkpointer

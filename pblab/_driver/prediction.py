@@ -10,12 +10,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import Curves
 from pblab._core.host import usable_cores
 from pblab._core.problem import Start
 from pblab._core.validation import Floats
 from pblab._driver.workers import Workers, can_go_to_processes
 from pblab._engines.batch import Batch
+from pblab._results.curves import Curves
 
 _ALONE_SECONDS = 1.0  # about three teachers. If that is all, the theory ends before a worker could help
 _MOST_CORES = 8  # a round of teachers is seldom longer, and each worker takes the memory of a torch process

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pblab._core.curves import Curves, is_outdated
+from pblab._core.record import is_outdated
 from pblab._core.validation import Arrays
 from pblab._driver.job import Job
 from pblab._driver.simulation import asked_for
+from pblab._results.curves import Curves, as_curves
 from pblab._rule.earlier import has_earlier_form, is_earlier, make_earlier, warn_of_earlier
 from pblab._rule.frozen import copied
 from pblab._rule.validated import ValidatedRule
@@ -33,7 +34,7 @@ def finished_run(job: Job, folder: RunFolder, with_theory: bool, with_figure: bo
         if not stored or not np.isin(job.counts / job.setup.N, stored.t).all():
             return None
         if not with_theory or (stored.theory and not is_outdated(stored.theory)):
-            return asked_for(stored, job)
+            return asked_for(as_curves(stored), job)
     return None
 
 

@@ -1,5 +1,6 @@
 """Taking engines through the recorded times, in slices short enough to answer Ctrl-C."""
 
+import collections
 import dataclasses
 import time
 from collections.abc import Hashable, Sequence
@@ -7,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import QUANTITIES, Curves, as_fields, at_counts, outcome_of, series
 from pblab._core.normality import COUNTED_INPUTS, Cause
 from pblab._core.outcome import Failure, NonNormal, Outcome
+from pblab._core.record import Record, at_counts, outcome_of
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._driver.job import Job
 from pblab._driver.precision import is_too_coarse
 from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records
+from pblab._results.curves import Curves
 
 _MAX_SNAPSHOTS = 2**22  # weights that a slice keeps for counting errors
 _LEAST_WIDTH = 64  # of a snapshot
@@ -39,8 +41,7 @@ class Simulation:
         self._runs = job.batch.runs
         self._lambda2 = job.batch.lambda2()
         self._state_dict = setup.rule.state_arrays()
-        names = (*QUANTITIES, "mistakes", *(memory.record for memory in setup.rule.numbers), *setup.source.error_names)
-        self._table = {name: np.empty((len(self._runs), self.counts.size)) for name in names}
+        self._table = self._room_for(self._no_records())
         self._mistakes = np.zeros(len(self._runs))  # before the present slice
         self._slice = 0
         self._may_count = self.engine.kind.has_weights and setup.may_count
@@ -69,7 +70,7 @@ class Simulation:
         key = self.engine.sharing_key
         return id(self) if key is None else (key, self.position, self.counts[self.recorded :].tobytes())
 
-    def resume(self, stored: Curves, state: Arrays) -> None:
+    def resume(self, stored: Record, state: Arrays) -> None:
         """Goes on from a checkpoint, and keeps every time that it has."""
         N = self.spec.N
         outcome = outcome_of(stored)
@@ -85,8 +86,8 @@ class Simulation:
         self.outcome = outcome
         self.counts = np.union1d(self.counts, counts)
         self.recorded = 0
-        self._table = {name: np.empty((len(self._runs), self.counts.size)) for name in self._table}
-        self._append(series(stored), counts.size)
+        self._table = self._room_for(self._table)
+        self._append(stored.arrays, counts.size)
 
     @staticmethod
     def step(together: Sequence["Simulation"]) -> None:
@@ -114,23 +115,37 @@ class Simulation:
 
     def curves(self, weights: bool = True) -> Curves:
         """All that is recorded. The arrays are views, which the next step may change."""
-        named = {name: rows[:, : self.recorded] for name, rows in self._table.items()}
         vectors: dict[str, Any] = {}
         if weights:
             state = self._final_vectors()
             vectors = {name: state.get(name) for name in ("student", "teacher", "measured")}
-            named |= {memory.record: state[memory.record] for memory in self._setup.rule.vectors}
+            vectors["_vectors"] = {memory.record: state[memory.record] for memory in self._setup.rule.vectors}
         return Curves(
             t=self.t[: self.recorded],
             lambda2=self._lambda2,
             meta=self.spec.to_meta() | self.outcome.to_meta(),
             state_dict=self._state_dict,
-            **as_fields(named),
+            arrays={name: rows[:, : self.recorded] for name, rows in self._table.items()},
             **vectors,
         )
 
     def result(self, theory: Curves | None = None) -> Curves:
         return asked_for(dataclasses.replace(self.curves(), theory=theory), self.job)
+
+    def _no_records(self) -> Arrays:
+        """All that the source and the engine record, at no time yet."""
+        setup = self._setup
+        empty = np.empty((len(self._runs), 0))
+        of_source = setup.source.quantities(collections.defaultdict(lambda: empty), self._lambda2)
+        names = (
+            *setup.source.error_names,
+            *self.engine.kind.record_names,
+            *(each.record for each in setup.rule.numbers),
+        )
+        return of_source | dict.fromkeys(names, empty)
+
+    def _room_for(self, arrays: Arrays) -> Arrays:
+        return {name: np.empty((len(self._runs), self.counts.size, *rows.shape[2:])) for name, rows in arrays.items()}
 
     def _next_slice(self, together: Sequence["Simulation"]) -> tuple[int, Integers, int]:
         """Its nominal size, its stops, and how many of those are to be recorded."""

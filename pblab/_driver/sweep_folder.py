@@ -5,12 +5,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from pblab._core.curves import Curves
 from pblab._core.validation import warn
 from pblab._driver.cells import Planned
 from pblab._driver.guarded_views import only_a_view
 from pblab._driver.job import Job
 from pblab._driver.resuming import carries_on, with_rule_as_begun
+from pblab._results.curves import Curves
 from pblab._store.folder import RunFolder
 from pblab._store.sweep_file import SweepFile
 from pblab._views.comparison import side_by_side

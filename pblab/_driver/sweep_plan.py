@@ -5,7 +5,7 @@ import os
 from concurrent.futures import Executor
 from typing import Any
 
-from pblab._core.curves import spec_of, without_weights
+from pblab._core.record import spec_of, without_weights
 from pblab._core.validation import require_memory
 from pblab._driver.cells import Planned, grouped
 from pblab._driver.driver import Cell, Driver

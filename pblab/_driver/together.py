@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import torch
 
-from pblab._core.curves import Curves
 from pblab._core.host import usable_cores
 from pblab._driver.cells import grouped
 from pblab._driver.driver import Cell, Driver
 from pblab._driver.job import Job
+from pblab._results.curves import Curves
 from pblab._rule.setup import LearningSetup
 
 

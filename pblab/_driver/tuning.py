@@ -14,12 +14,13 @@ from tqdm import tqdm
 
 from pblab._compiler.calling import RuleError
 from pblab._core.bars import progress_bar
-from pblab._core.curves import Curves, error_name, validity_of
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
+from pblab._core.record import error_name, validity_of
 from pblab._core.validation import Floats, warn
 from pblab._driver.search_space import SearchSpace, Settings
 from pblab._driver.together import Estimate
+from pblab._results.curves import Curves
 from pblab._rule.parameters import with_parameters
 from pblab._rule.rule import Rule, name_of
 from pblab._rule.setup import LearningSetup

@@ -47,6 +47,7 @@ class Engine(ABC):
     Attributes:
         name: By which users ask for it. Several engines may share one.
         support: What it can run.
+        record_names: What `advance` records that the curves keep as it is.
         is_compiled: It leaves Python's lock while it works, and a run's bits do not depend on its batch.
         has_weights: It holds real vectors. Such engines see the same examples, and carry each other's runs on.
         keeps_snapshots: It can count errors at any stop, and not only at the last.
@@ -59,6 +60,7 @@ class Engine(ABC):
 
     name: ClassVar[str]
     support: ClassVar[Support]
+    record_names: ClassVar[tuple[str, ...]] = ("mistakes",)
     is_compiled: ClassVar[bool] = True
     has_weights: ClassVar[bool] = True
     keeps_snapshots: ClassVar[bool] = True

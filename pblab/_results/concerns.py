@@ -1,9 +1,9 @@
 """What a user must hear about a finished simulation."""
 
-from pblab._core.curves import Curves, outcome_of, spec_of
+from pblab._core.record import Record, outcome_of, spec_of
 
 
-def concerns(curves: Curves) -> list[str]:
+def concerns(curves: Record) -> list[str]:
     rule = spec_of(curves).rule
     outcome = outcome_of(curves)
     said = []

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pblab._core.curves import Curves, at_counts, mean_of, sem_of, series, spec_of, without_weights
+from pblab._core.record import at_counts, mean_of, sem_of, series, spec_of, without_weights
 from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS
 from pblab._core.times import example_counts
 from pblab._core.validation import Floats, one_of
+from pblab._results.curves import Curves, as_curves
 from pblab._store.files import load_curves
 from pblab._store.tables import data_frame
 from pblab._views.summary import Row, error_column, settings_in, summary_html, summary_table
@@ -59,7 +60,7 @@ class Sweep:
         curves = load_curves(self.out / row["folder"]) if self.out else None
         if not curves:
             raise ValueError(f"The cell {row['folder']} has no curves: it is {row['status']}. {row['note']}".strip())
-        return self._as_asked(curves, row["t"])
+        return self._as_asked(as_curves(curves), row["t"])
 
     def plot(self, quantity: str = "E_g", ax: Axes | None = None) -> Figure:
         """A figure with a colour for each cell and its theory, labelled by what varies. Many cells get panels.

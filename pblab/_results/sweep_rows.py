@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pblab._core.curves import (
+from pblab._core.record import (
     ONLINE,
-    Curves,
     error_name,
     has_curve,
     mean_of,
@@ -21,6 +20,7 @@ from pblab._core.curves import (
 from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS, RunSpec
 from pblab._core.validation import Floats
 from pblab._results.concerns import concerns
+from pblab._results.curves import Curves
 from pblab._results.verdict import agreement_of
 from pblab._views.summary import (
     RESULTS,

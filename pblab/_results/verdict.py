@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from pblab._core.curves import Curves, has_curve, outcome_of, root_mean_square, series, spec_of, validity_of
 from pblab._core.outcome import RELATIVE_ERRORS
+from pblab._core.record import has_curve, outcome_of, root_mean_square, series, spec_of, spreads, validity_of
 from pblab._core.times import in_spans
 from pblab._core.validation import Floats
+from pblab._results.curves import Curves
 from pblab._results.gaps import gap_notes, gap_table, gaps_of
 from pblab._views.text import table
 
@@ -201,7 +202,6 @@ def _sampling_allowance(name: str, error: float, scale: Floats, N: int) -> Float
 
 
 def _compared(curves: Curves, theory: Curves, name: str, usable: Mask) -> _Comparison:
-    assert theory._spread is not None
     spec = spec_of(curves)
     N = spec.N
     used = usable.any(0)
@@ -221,7 +221,7 @@ def _compared(curves: Curves, theory: Curves, name: str, usable: Mask) -> _Compa
         measured = signs * measured
         expected = signs * expected
     difference = mean(measured - expected)
-    spread = size(theory._spread[name][:, used])
+    spread = size(spreads(theory)[name][:, used])
 
     scale = mean(np.abs(expected))
     if name == "lambda1":  # it may be 0

@@ -6,9 +6,9 @@ from typing import Any, Self
 import torch
 
 from pblab._compiler.calling import RuleError
-from pblab._core.curves import ONLINE
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
+from pblab._core.record import ONLINE
 from pblab._core.spec import Identity, RunSpec
 from pblab._core.support import Needs
 from pblab._core.validation import Floats, not_negative

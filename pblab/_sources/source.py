@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pblab._core.curves import quantities_on_data
 from pblab._core.problem import Start
+from pblab._core.record import quantities_on_data
 from pblab._core.validation import Floats, Integers
 from pblab._sources.draws import BlockDraws, Draws
 from pblab._sources.drift import Drift
@@ -89,7 +89,7 @@ class Source(ABC):
         return None, start.Q**0.5 * directions(Purpose.START, seed, runs, self.N)
 
     def quantities(self, records: Mapping[str, Floats], lambda2: Floats) -> dict[str, Floats]:
-        """The `QUANTITIES`, from an engine's records [runs, times]. Those include its `errors`."""
+        """The `QUANTITIES` and any others, from an engine's records [runs, times]. They may have further axes."""
         return quantities_on_data(records["Q"], records["S"], records.get("E_g", np.nan * records["Q"]))
 
     def errors(self, weights: NDArray[Any]) -> dict[str, Floats]:

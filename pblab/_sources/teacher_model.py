@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pblab._core.curves import quantities
 from pblab._core.normality import Cause, causes_in, critical_angle, has_few_inputs
 from pblab._core.problem import Problem, Start, bias_direction, sigma, start_in_frame
+from pblab._core.record import quantities
 from pblab._core.spec import RunSpec, settings_of
 from pblab._core.support import Support, Unsupported
 from pblab._core.validation import Floats, Integers

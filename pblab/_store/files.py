@@ -1,4 +1,4 @@
-"""Curves in files. docs/reference.md gives the format."""
+"""Record in files. docs/reference.md gives the format."""
 
 import contextlib
 import json
@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._core.curves import ONLINE, QUANTITIES, Curves, as_fields, at_columns
 from pblab._core.normality import critical_angle, has_few_inputs, is_too_near
 from pblab._core.outcome import NonNormal
 from pblab._core.problem import sigma
+from pblab._core.record import QUANTITIES, Record, at_columns
 from pblab._core.spec import RunSpec
 from pblab._core.validation import Arrays, warn
 from pblab._store.tables import columns_of
@@ -22,6 +22,7 @@ FORMAT = 3
 CURVES = "curves.npz"
 THEORY = "theory.npz"
 PARTIAL = ".pblab-partial"
+_PLAINLY_NAMED = (*QUANTITIES, "E_t", "mistakes")
 
 
 @contextlib.contextmanager
@@ -49,7 +50,7 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
 
 
-def save(curves: Curves, path: str | os.PathLike[str]) -> None:
+def save(curves: Record, path: str | os.PathLike[str]) -> None:
     file = Path(path).expanduser()
     if file.suffix.lower() not in (".npz", ".csv"):
         raise ValueError(f"Cannot tell a format from {str(file)!r}. End the name in .npz or .csv.")
@@ -62,33 +63,36 @@ def save(curves: Curves, path: str | os.PathLike[str]) -> None:
         write_npz(curves, file, {f"theory_{name}": array for name, array in theory.items()})
 
 
-def write_npz(curves: Curves, path: Path, extra: Mapping[str, NDArray[Any]] | None = None) -> None:
+def write_npz(curves: Record, path: Path, extra: Mapping[str, NDArray[Any]] | None = None) -> None:
     arrays: dict[str, Any] = {**(extra or {}), **_as_arrays(curves)}
     with atomically(path) as file:
         np.savez(file, **arrays)
 
 
-def _write_csv(curves: Curves, path: Path) -> None:
+def _write_csv(curves: Record, path: Path) -> None:
     columns = columns_of(curves)
     rows = np.stack(list(columns.values()), axis=-1)
+    header = ",".join(f'"{name}"' if "," in name else name for name in columns)
     formats = ["%d"] + ["%s"] * (len(columns) - 1)
     with atomically(path) as file:
-        np.savetxt(file, rows, formats, ",", header=",".join(columns), comments="", encoding="utf-8")
+        np.savetxt(file, rows, formats, ",", header=header, comments="", encoding="utf-8")
 
 
-def _as_arrays(curves: Curves) -> Arrays:
-    names = ("t", "lambda2", *QUANTITIES, "E_t", *ONLINE, "student", "teacher")
-    arrays = {name: getattr(curves, name) for name in names}
+def _as_arrays(curves: Record) -> Arrays:
+    arrays: dict[str, Any] = {
+        name: getattr(curves, name) for name in ("t", "lambda2", "E_online", "student", "teacher")
+    }
+    arrays |= {_in_file(name): rows for name, rows in curves.arrays.items()}
+    arrays |= curves._vectors
     if curves.measured is not curves.student:
         arrays["measured"] = curves.measured
-    arrays |= {f"memory/{name}": rows for name, rows in curves.memory.items()}
     arrays |= {f"rule/{name}": array for name, array in curves.state_dict.items()}
-    arrays |= {f"{name}_std": spread for name, spread in (curves._spread or {}).items()}
+    arrays |= {f"{name}_std": spread for name, spread in curves._spread.items()}
     arrays |= {"format": np.array(FORMAT), "meta": np.array(json.dumps(curves.meta))}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
-def _from_arrays(arrays: Arrays) -> Curves:
+def _from_arrays(arrays: Arrays) -> Record:
     def after(prefix: str) -> Arrays:
         return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
@@ -100,19 +104,29 @@ def _from_arrays(arrays: Arrays) -> Curves:
         meta["non_normal"] = _overlooked(spec, arrays, looked="non_normal" in stored) or stored.get("non_normal")
     if meta.get("non_normal") and arrays["format"] < 3:
         meta["non_normal"].setdefault("until", float(arrays["t"][-1]))
-    names = [*QUANTITIES, "E_t", "mistakes", *(f"memory/{key}" for key in spec.memory)]
+    vectors = [f"memory/{key}" for key, kind in spec.memory.items() if kind != "run"]
+    numbers = [f"memory/{key}" for key, kind in spec.memory.items() if kind == "run"]
+    names = [name for name in (*_PLAINLY_NAMED, *numbers, *after("record/")) if _in_file(name) in arrays]
+    spread = {name: arrays[f"{name}_std"] for name in names if f"{name}_std" in arrays}
     theory = after("theory_")
     weights: dict[str, Any] = {name: arrays.get(name) for name in ("student", "teacher", "measured")}
-    return Curves(
+    return Record(
         t=arrays["t"],
         lambda2=arrays["lambda2"],
         meta=meta,
         state_dict=after("rule/"),
         theory=_from_arrays(theory) if theory else None,
-        _spread={name: arrays[f"{name}_std"] for name in names if f"{name}_std" in arrays} or None,
-        **as_fields({name: arrays[name] for name in names if name in arrays}),
+        arrays={name: arrays[_in_file(name)] for name in names},
+        is_theory=bool(spread),
+        _vectors={name: arrays[name] for name in vectors if name in arrays},
+        _spread=spread,
         **weights,
     )
+
+
+def _in_file(name: str) -> str:
+    """A recorded quantity's name there, which no engine's state may have."""
+    return name if name in _PLAINLY_NAMED or name.startswith("memory/") else f"record/{name}"
 
 
 def _overlooked(spec: RunSpec, arrays: Arrays, looked: bool) -> NonNormal | None:
@@ -137,7 +151,7 @@ def require_format(found: int, path: Path) -> None:
         raise ValueError(f"{path} has format {found}, and this pblab reads up to {FORMAT}. Upgrade pblab.")
 
 
-def read_npz(path: Path) -> tuple[Curves, Arrays]:
+def read_npz(path: Path) -> tuple[Record, Arrays]:
     """The curves, and every array in the file. The archive's checksums are verified as it is read."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
@@ -158,7 +172,7 @@ def read_npz(path: Path) -> tuple[Curves, Arrays]:
     return curves, arrays
 
 
-def stored_theory(folder: Path, t: NDArray[np.float64]) -> Curves | None:
+def stored_theory(folder: Path, t: NDArray[np.float64]) -> Record | None:
     """The folder's theory at these times, if it has them all."""
     if not (folder / THEORY).exists():
         return None
@@ -170,7 +184,7 @@ def stored_theory(folder: Path, t: NDArray[np.float64]) -> Curves | None:
     return at_columns(theory, np.searchsorted(theory.t, t)) if np.isin(t, theory.t).all() else None
 
 
-def load_curves(place: Path) -> Curves | None:
+def load_curves(place: Path) -> Record | None:
     """Those of a `.npz` file or a run folder. None for a folder that holds none itself."""
     if not place.is_dir():
         return read_npz(place)[0]

@@ -17,17 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary as summaries
 
-from pblab._core.curves import (
-    NEED_A_TEACHER,
-    ONLINE,
-    Curves,
-    at_columns,
-    error_name,
-    is_theory,
-    mean_of,
-    series,
-    spec_of,
-)
+from pblab._core.record import NEED_A_TEACHER, ONLINE, Record, at_columns, error_name, mean_of, series, spec_of
 from pblab._core.spec import RunSpec
 from pblab._core.times import thinned
 from pblab._core.validation import Floats
@@ -64,7 +54,7 @@ class Board:
             start = SessionLog(status=SessionLog.START)
             self._write(Event(wall_time=time.time(), step=_BEFORE_ALL_STEPS, session_log=start))
 
-    def log(self, curves: Curves) -> None:
+    def log(self, curves: Record) -> None:
         """Adds the times that the curves have reached since the last call."""
         columns = self._shown[(self._shown >= self._logged) & (self._shown < curves.t.size)]
         self._logged = curves.t.size
@@ -72,15 +62,15 @@ class Board:
             self._log_all(at_columns(curves, columns), error_name(curves))
         self.flush()
 
-    def _log_all(self, curves: Curves, error: str) -> None:
+    def _log_all(self, curves: Record, error: str) -> None:
         N = spec_of(curves).N
         means = _tagged_means(curves, error)
-        has_runs = len(curves.Q) > 1 and not is_theory(curves)
+        has_runs = len(curves.Q) > 1 and not curves.is_theory
         for k, t in enumerate(curves.t):
             step = round(t * N)
             if step > _LAST_STEP:
                 break
-            shown = {tag: values[k] for tag, values in means.items() if _is_shown(tag, values[k], is_theory(curves))}
+            shown = {tag: values[k] for tag, values in means.items() if _is_shown(tag, values[k], curves.is_theory)}
             self.scalars(step, shown)
             if t > 0 and means[error][k] > 0:
                 self._log_logarithm(t, error, means[error][k])
@@ -108,13 +98,13 @@ class Board:
         bands = {name: ["Margin", [name, f"band/{name}_low", f"band/{name}_high"]] for name in names}
         self._add(0, summaries.custom_scalars({"Mean and standard deviation over runs": bands}))
 
-    def conclude(self, curves: Curves, picture: NDArray[np.uint8] | None) -> None:
+    def conclude(self, curves: Record, picture: NDArray[np.uint8] | None) -> None:
         """The figure, and a row of the hparams table."""
         spec = spec_of(curves)
         step = min(round(curves.t[-1] * spec.N), _LAST_STEP)
         if picture is not None:
             self.image(step, "figure", picture)
-        if not is_theory(curves):
+        if not curves.is_theory:
             final = {f"final/{name}": float(mean_of(curves, name)[-1]) for name in (error_name(curves), "E_online")}
             self._add_hparams(spec, step, final)
         self.flush()
@@ -148,10 +138,10 @@ def _settings(spec: RunSpec) -> dict[str, Any]:
     return {"rule": spec.rule} | spec.columns() | spec.unusual()
 
 
-def _tagged_means(curves: Curves, error: str) -> dict[str, Floats]:
+def _tagged_means(curves: Record, error: str) -> dict[str, Floats]:
     hidden = {*(NEED_A_TEACHER if spec_of(curves).on_data else ["theta"]), "E_g"} - {error}
     means = {name: mean_of(curves, name) for name in series(curves) if name not in hidden}
-    if len(curves.Q) > 1 or is_theory(curves):
+    if len(curves.Q) > 1 or curves.is_theory:
         for name in [name for name in (error, *_BANDS) if name in means]:
             spread = curves.std(name)
             means[f"band/{name}_low"] = means[name] - spread

@@ -11,13 +11,12 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from pblab._core.curves import (
+from pblab._core.record import (
     NEED_A_TEACHER,
-    Curves,
+    Record,
     at_columns,
     error_name,
     has_curve,
-    is_theory,
     sem_of,
     series,
     series_name,
@@ -47,7 +46,7 @@ _MOST_DOTS = 400
 _MOST_INSIDE = 4  # entries of a legend among the curves. A longer one would cover some
 
 Settings = dict[str, Any]
-Cell = tuple[Settings, Curves]
+Cell = tuple[Settings, Record]
 
 
 def side_by_side(
@@ -162,14 +161,14 @@ def _colour_scale(figure: Any, panels: list[Any], rows: list[Settings], key: str
 
 
 def _draw(
-    axes: Axes, curves: Curves, name: str, colour: Any, marker: str, label: str | None, logarithmic: bool
+    axes: Axes, curves: Record, name: str, colour: Any, marker: str, label: str | None, logarithmic: bool
 ) -> None:
     own: dict[str, Any] = {"color": colour, "gid": "pblab", "label": label and figure_text(label)}
     theory = theory_in(curves)
     if theory and name in series(theory):
         t, mean, _ = drawn_series(solved_teachers(theory), name, MOST_LINE_POINTS)
-        axes.plot(t, mean, linewidth=1.1, **own if is_theory(curves) else {"color": colour})
-    if not is_theory(curves):
+        axes.plot(t, mean, linewidth=1.1, **own if curves.is_theory else {"color": colour})
+    if not curves.is_theory:
         shown = at_columns(curves, np.flatnonzero(thinned(curves.t, _MOST_DOTS) & (curves.t > 0)))
         t, mean, _ = drawn_series(shown, name, _MOST_DOTS)
         error = sem_of(shown, name)
@@ -189,7 +188,7 @@ def _grey_mark(marker: str) -> Line2D:
 def _key(cells: Sequence[Cell]) -> str:
     """What the dots and the lines are."""
     parts = []
-    if not all(is_theory(curves) for _, curves in cells):
+    if not all(curves.is_theory for _, curves in cells):
         parts.append("dots: simulation ± s.e.")
     theories = [theory for theory in (theory_in(curves) for _, curves in cells) if theory and has_curve(theory)]
     if theories:

@@ -15,21 +15,18 @@ from matplotlib.image import imsave
 from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
 
-from pblab._core.curves import (
-    Curves,
-    as_fields,
+from pblab._core.host import exclusive
+from pblab._core.record import (
+    Record,
     at_columns,
     error_name,
     has_curve,
-    is_theory,
     mean_of,
     outcome_of,
-    series,
     spec_of,
     std_of,
     validity_of,
 )
-from pblab._core.host import exclusive
 from pblab._core.times import in_spans, thinned
 from pblab._core.validation import Floats
 from pblab._store.files import atomically
@@ -62,11 +59,11 @@ def shown_figure(**look: Any) -> Figure:
     return pyplot.figure(FigureClass=_ShownOnce, **look)
 
 
-def overview(curves: Curves) -> Figure:
+def overview(curves: Record) -> Figure:
     return _draw(shown_figure(**_LOOK), curves)
 
 
-def overview_pixels(curves: Curves) -> NDArray[np.uint8]:
+def overview_pixels(curves: Record) -> NDArray[np.uint8]:
     return pixels_of(lambda: _draw(Figure(**_LOOK), curves))
 
 
@@ -101,21 +98,21 @@ def write_png(pixels: NDArray[np.uint8], path: Path) -> None:
         imsave(file, pixels, format="png", origin="upper")
 
 
-def _draw(figure: Figure, curves: Curves) -> Figure:
+def _draw(figure: Figure, curves: Record) -> Figure:
     theory = theory_in(curves)
     panels = figure.subplots(2, 2, sharex=True)
     for axes, name in zip(panels.flat, _drawn_names(curves), strict=True):
         t, mean, std = drawn_series(curves, name, _MOST_DOTS)
         if theory and has_curve(theory):
             _draw_theory(axes, theory, name)
-        if not is_theory(curves):
+        if not curves.is_theory:
             runs = f"{len(curves.Q)} runs: mean ± s.d." if len(curves.Q) > 1 else "one run"
             style: dict[str, Any] = {"fmt": "o", "markersize": 2.5, "elinewidth": 0.4, "color": "C0"}
             axes.errorbar(t, mean, np.nan_to_num(std), label=f"simulation, {runs}", **style)
         if wants_logarithm(name, mean):
             positive = mean[mean > 0]
             axes.set(yscale="log", ylim=(positive.min() / 1.6, positive.max() * 1.6))
-            mark_zeros(axes, t, mean, color="C1" if is_theory(curves) else "C0", label="exactly 0")
+            mark_zeros(axes, t, mean, color="C1" if curves.is_theory else "C0", label="exactly 0")
         axes.set(xscale="log" if mean.size else "linear", ylabel=SYMBOLS[name])
         if t.size and t[-1] > 1e3 * t[0]:  # minor ticks would take half the time of drawing
             axes.xaxis.set_minor_locator(NullLocator())
@@ -128,15 +125,15 @@ def _draw(figure: Figure, curves: Curves) -> Figure:
     return figure
 
 
-def _drawn_names(curves: Curves) -> tuple[str, ...]:
+def _drawn_names(curves: Record) -> tuple[str, ...]:
     if not spec_of(curves).on_data:
         return "E_g", "J", "omega", "lambda1"
     errors = ("E_g", "E_t") if error_name(curves) == "E_g" else ("E_t", "E_online")
     return *errors, "J", "lambda1"
 
 
-def theory_in(curves: Curves) -> Curves | None:
-    return curves if is_theory(curves) else curves.theory
+def theory_in(curves: Record) -> Record | None:
+    return curves if curves.is_theory else curves.theory
 
 
 def wants_logarithm(name: str, means: Floats) -> bool:
@@ -164,24 +161,24 @@ def legend_entries(panels: Iterable[Axes]) -> dict[str, Any]:
     return entries
 
 
-def drawn_series(curves: Curves, name: str, most: int) -> tuple[Floats, Floats, Floats]:
+def drawn_series(curves: Record, name: str, most: int) -> tuple[Floats, Floats, Floats]:
     shown = at_columns(curves, np.flatnonzero(thinned(curves.t, most) & (curves.t > 0)))
     mean = mean_of(shown, name)
     return shown.t, np.where(np.abs(mean) < 1e100, mean, np.nan), std_of(shown, name)  # more overflows the ticks
 
 
-def solved_teachers(theory: Curves) -> Curves:
+def solved_teachers(theory: Record) -> Record:
     """If only some runs' teachers have a theory to the end, those."""
     kept = np.isfinite(theory.J).all(1)
     if kept.all() or not kept.any():
         return theory
-    rows = as_fields({name: values[kept] for name, values in series(theory).items()})
-    spread = {name: values[kept] for name, values in (theory._spread or {}).items()}
+    rows = {name: values[kept] for name, values in theory.arrays.items()}
+    spread = {name: values[kept] for name, values in theory._spread.items()}
     meta = theory.meta | {"rough": np.array(validity_of(theory).rough)[kept].tolist()}
-    return dataclasses.replace(theory, lambda2=theory.lambda2[kept], meta=meta, _spread=spread, **rows)
+    return dataclasses.replace(theory, lambda2=theory.lambda2[kept], meta=meta, arrays=rows, _spread=spread)
 
 
-def _draw_theory(axes: Axes, whole: Curves, name: str) -> None:
+def _draw_theory(axes: Axes, whole: Record, name: str) -> None:
     theory = solved_teachers(whole)
     spec = spec_of(theory)
     t, mean, std = drawn_series(theory, name, MOST_LINE_POINTS)
@@ -197,7 +194,7 @@ def _draw_theory(axes: Axes, whole: Curves, name: str) -> None:
         axes.plot(t, mean, ":", color="C1", zorder=3, linewidth=1.3, label="approximate while S relaxes")
 
 
-def _title(curves: Curves, theory: Curves | None) -> str:
+def _title(curves: Record, theory: Record | None) -> str:
     spec = spec_of(curves)
     outcome = outcome_of(curves)
     parameters = ", ".join(f"{name} = {value!s:.20}" for name, value in spec.parameters.items())

@@ -6,17 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import (
-    Curves,
-    error_name,
-    has_curve,
-    is_theory,
-    mean_of,
-    sampling_error,
-    sem_of,
-    series,
-    spec_of,
-)
+from pblab._core.record import Record, error_name, has_curve, mean_of, sampling_error, sem_of, series, spec_of
 from pblab._core.times import last_and_earlier
 from pblab._views.summary import SAMPLING, error_column
 from pblab._views.text import NO_VALUE, table
@@ -25,12 +15,12 @@ _SAMPLING_TITLE = "sampling error"
 _SAMPLING_NOTE = "The sampling error is that of the {:,} test rows: other rows would move E_g by about so much."
 
 
-def heading(curves: Curves) -> str:
+def heading(curves: Record) -> str:
     spec = spec_of(curves)
     return spec.rule + "".join(f" {name}={value}" for name, value in spec.parameters.items())
 
 
-def summary(curves: Curves, theory: Curves | None) -> str:
+def summary(curves: Record, theory: Record | None) -> str:
     """The last time, and up to three decades before it."""
     on_data = spec_of(curves).on_data
     names = [name for name in ("E_g", "E_t", "E_online", "J", "omega") if name in series(curves)]
@@ -55,9 +45,9 @@ def _sampling_text(error: float) -> str:
     return f"± {error:#.2g}" if math.isfinite(error) else NO_VALUE
 
 
-def _cells(curves: Curves, name: str, places: list[int]) -> list[str]:
+def _cells(curves: Record, name: str, places: list[int]) -> list[str]:
     means = mean_of(curves, name)[places]
-    if is_theory(curves):
+    if curves.is_theory:
         return [NO_VALUE if math.isnan(mean) else f"{mean:.5g}" for mean in means]
     return list(map(with_error, means, sem_of(curves, name)[places]))
 

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import QUANTITIES, Curves, validity_of
 from pblab._core.data import Data
 from pblab._core.outcome import REVISION, Validity
 from pblab._core.problem import Problem, Start
+from pblab._core.record import QUANTITIES, validity_of
 from pblab._core.support import Support, nearest_to
 from pblab._core.times import example_counts
 from pblab._core.validation import Floats, one_of, warn
+from pblab._results.curves import Curves
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup

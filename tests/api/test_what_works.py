@@ -10,7 +10,7 @@ from support import ROOT, small_data, through_numpy
 
 import pblab
 from pblab import Problem
-from pblab._core.curves import has_curve
+from pblab._core.record import has_curve
 from pblab._engines.choice import EngineChoice
 from pblab._engines.cuda.gpu import FusedOnGPU
 

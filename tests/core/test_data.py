@@ -12,7 +12,7 @@ from support import ROOT, assert_engines_agree, assert_identical, events, small_
 
 import pblab
 from pblab import Data, Start, compare, simulate
-from pblab._core.curves import sampling_error
+from pblab._core.record import sampling_error
 from pblab._driver import workers
 
 X, Y = np.array([[1.0, 2], [3, 4], [0, -1], [2, 2]]), np.array([0, 1, 0, 1])

@@ -1,7 +1,6 @@
 """The count of on-line mistakes: in each engine, in the theory, and wherever results go."""
 
 import csv
-import pickle
 import shutil
 
 import numpy as np
@@ -152,9 +151,3 @@ def test_a_run_that_was_begun_without_counting_never_gets_a_count():
         curves = STORED["decay"](times, out="run")
         assert curves.mistakes.shape == curves.E_g.shape and np.isnan(curves.mistakes).all()
     assert "mistakes" not in events("run/simulation")
-
-
-def test_curves_that_were_pickled_without_a_count_open():
-    curves = simulate("hebb", Problem(N=10), 1)
-    del curves.mistakes
-    assert np.isnan(pickle.loads(pickle.dumps(curves)).E_online).all()

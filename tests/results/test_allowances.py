@@ -18,7 +18,7 @@ def with_theory(*arguments, **options):
 
 
 def verdict_if(curves, name, change):
-    return compare(dataclasses.replace(curves, **{name: change(getattr(curves, name))})).agrees
+    return compare(dataclasses.replace(curves, arrays=curves.arrays | {name: change(curves.arrays[name])})).agrees
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_twice_the_allowance_for_finite_N_is_rejected(problem, error):
 def test_the_scales_of_lambda1_and_of_a_memory():
     curves = with_theory("bayes", BIASED, [1, 10], runs=4000, engine="reduced")
     assert verdict_if(curves, "lambda1", lambda values: values + 0.015) is False
-    assert verdict_if(curves, "memory", lambda memory: {"D": memory["D"] * [1, 1.06]}) is False
+    assert verdict_if(curves, "memory/D", lambda D: D * [1, 1.06]) is False
 
 
 def test_few_runs_still_reject_a_fifth():

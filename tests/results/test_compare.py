@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import pytest
 import torch
-from support import BIASED, QUANTITIES, assert_identical
+from support import BIASED, assert_identical
 
 import pblab
 from pblab import Problem, Start, compare, simulate
@@ -33,10 +33,12 @@ def test_right_simulations_agree_over_many_seeds(rule, lambda2, S, N):
 
 def some_runs(curves, rows):
     theory = curves.theory and some_runs(curves.theory, rows)
-    spread = curves._spread and {name: values[rows] for name, values in curves._spread.items()}
+    spread = {name: values[rows] for name, values in curves._spread.items()}
     meta = {**curves.meta, "rough": curves.meta.get("rough", [])[rows]}
-    arrays = {name: getattr(curves, name)[rows] for name in (*QUANTITIES, "lambda2")}
-    return dataclasses.replace(curves, theory=theory, _spread=spread, meta=meta, **arrays)
+    arrays = {name: values[rows] for name, values in curves.arrays.items()}
+    return dataclasses.replace(
+        curves, theory=theory, _spread=spread, meta=meta, arrays=arrays, lambda2=curves.lambda2[rows]
+    )
 
 
 @pytest.mark.parametrize(("rule", "N"), [("perceptron", 200), ("adatron", 1000), ("hebb", 200)])
@@ -100,7 +102,7 @@ def test_no_verdict_without_anything_to_compare():
 def test_runs_that_scatter_too_much_to_reject_a_gross_error_do_not_agree(curves):
     J = curves.J.copy()
     J[3, -1] *= 1 + 2.5 * len(J)
-    agreement = compare(dataclasses.replace(curves, J=J))
+    agreement = compare(dataclasses.replace(curves, arrays=curves.arrays | {"J": J}))
     assert agreement.agrees is None and "runs' J is" in str(agreement) and "too scattered" in str(agreement)
 
 
@@ -116,7 +118,7 @@ def test_no_verdict_where_nothing_could_be_rejected(problem, runs, words):
 def test_runs_that_fail_against_the_theory_disagree(curves):
     J = curves.J.copy()
     J[3, -5:] = np.nan
-    assert compare(dataclasses.replace(curves, J=J)).agrees is False
+    assert compare(dataclasses.replace(curves, arrays=curves.arrays | {"J": J})).agrees is False
 
 
 def test_loaded_curves_use_their_stored_theory_or_ask_for_the_rule(curves):

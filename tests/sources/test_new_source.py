@@ -1,9 +1,12 @@
 """The general engines take any source, and all else refuses it by name."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 from flipped import Flipped
-from support import assert_engines_agree, assert_identical
+from support import assert_engines_agree, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
@@ -73,6 +76,27 @@ def test_the_least_that_a_source_needs(engine, monkeypatch):
     monkeypatch.setattr(Least, "N", 3)
     with pytest.raises(ValueError, match="inputs of 3 numbers"):
         simulate("hebb", Least(), 3, engine=engine)
+
+
+class WithMatrix(Flipped):
+    def quantities(self, records, lambda2):
+        return super().quantities(records, lambda2) | {"M": records["Q"][..., None, None] * np.arange(6).reshape(2, 3)}
+
+
+def test_a_quantity_with_further_axes_reaches_every_view():
+    source = WithMatrix(PROBLEM)
+    simulate("hebb", source, TIMES[:2], runs=3, out="run")
+    curves = simulate("hebb", source, TIMES, runs=3, out="run")
+    curves.save("saved.npz")
+    for each in (curves, pblab.load("run"), pblab.load("saved.npz"), pickle.loads(pickle.dumps(curves))):
+        assert isinstance(each, pblab.Curves)
+        np.testing.assert_array_equal(each.arrays["M"], curves.Q[..., None, None] * np.arange(6).reshape(2, 3))
+    np.testing.assert_allclose(curves.sem("M")[:, 1, 2], 5 * curves.sem("Q"), atol=1e-12)
+    np.testing.assert_array_equal(curves.to_pandas()["M[1,2]"], 5 * curves.Q.ravel())
+    np.testing.assert_allclose(curves.plot("M[0,1]").axes[0].lines[0].get_ydata(), curves.mean("Q")[1:])
+    assert events("run/simulation")["M[0,2]"][-1][1] == pytest.approx(2 * curves.mean("Q")[-1])
+    curves.save("saved.csv")
+    assert list(pd.read_csv("saved.csv")) == list(curves.to_pandas())
 
 
 def test_a_fast_path_is_not_inherited():

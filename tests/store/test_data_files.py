@@ -9,7 +9,7 @@ import pytest
 
 import pblab
 from pblab import Data
-from pblab._store.reading import lines
+from pblab._core.reading import lines
 
 CLEAN = "a,b,kind\n1.5,2,yes\n-0.25,40,no\n3,1e-3,yes\n7,8,no\n"
 INPUTS, LABELS = [[1.5, 2], [-0.25, 40], [3, 1e-3], [7, 8]], [1, -1, 1, -1]

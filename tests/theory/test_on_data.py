@@ -11,7 +11,7 @@ from support import ROOT, small_data
 
 import pblab
 from pblab import Data, Start, simulate, theory
-from pblab._core.curves import is_outdated
+from pblab._core.record import is_outdated
 from pblab.theory._data import implicit_step, on_data
 from pblab.theory._data import rows as rows_module
 from pblab.theory._data.field_table import FieldTable

@@ -97,5 +97,7 @@ def test_compare_judges_the_memorys_own_curve():
     curves = simulate("bayes", Problem(), 5, runs=32)
     agreement = compare(curves)
     assert agreement.agrees and "memory/D" in agreement.worst
-    planted = dataclasses.replace(curves, theory=agreement.theory, memory={"D": 1.05 * curves.memory["D"]})
+    planted = dataclasses.replace(
+        curves, theory=agreement.theory, arrays=curves.arrays | {"memory/D": 1.05 * curves.memory["D"]}
+    )
     assert compare(planted).agrees is False

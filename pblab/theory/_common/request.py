@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from pblab._core.curves import Curves, as_fields
 from pblab._core.outcome import Validity
 from pblab._core.problem import Start
 from pblab._core.validation import Arrays, Floats
+from pblab._results.curves import Curves
 from pblab._rule.setup import LearningSetup
 
 Starmap = Callable[[Callable[..., Any], list[Any]], Iterable[Any]]
@@ -33,4 +33,4 @@ class Request(NamedTuple):
     def answer(self, method: str, lambda2: Floats, means: Arrays, spreads: Arrays, validity: Validity) -> Curves:
         """The arrays go by the names of `series`, with a row for each λ₂."""
         meta = self.setup.spec().but(method=method).to_meta() | validity.to_meta()
-        return Curves(t=self.t, lambda2=lambda2, meta=meta, _spread=spreads, **as_fields(means))
+        return Curves(t=self.t, lambda2=lambda2, meta=meta, arrays=means, is_theory=True, _spread=spreads)

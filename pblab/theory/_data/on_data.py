@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 from pblab._core.bars import theory_bar
-from pblab._core.curves import Curves, quantities_on_data
 from pblab._core.data import Data
 from pblab._core.outcome import REVISION, Validity
+from pblab._core.record import quantities_on_data
 from pblab._core.validation import Floats
+from pblab._results.curves import Curves
 from pblab._rule.setup import LearningSetup
 from pblab._sources.data_matrix import data_of
 from pblab.theory._common.mistakes import mean_mistakes

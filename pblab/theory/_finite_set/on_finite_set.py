@@ -8,11 +8,12 @@ import numpy as np
 from scipy import interpolate
 
 from pblab._core.bars import theory_bar
-from pblab._core.curves import QUANTITIES, Curves
 from pblab._core.generalization import error_at_angle
 from pblab._core.outcome import RELATIVE_ERRORS, REVISION, Validity
 from pblab._core.problem import bias_length, sigma, start_angle
+from pblab._core.record import QUANTITIES
 from pblab._core.validation import Floats, Integers
+from pblab._results.curves import Curves
 from pblab._rule.setup import LearningSetup
 from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.fast_S import FAST_S, PHASE_ONE, common_size

@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from pblab._compiler.calling import default_modes
-from pblab._core.curves import OBJECTIVES
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
+from pblab._core.record import OBJECTIVES
 from pblab._core.validation import not_negative, one_of
 from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.rule import Rule

@@ -8,8 +8,8 @@ import torch
 from scipy import interpolate
 from torch import Tensor
 
-from pblab._core.curves import validity_of
 from pblab._core.problem import start_angle
+from pblab._core.record import validity_of
 from pblab._core.validation import Floats
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import EtaLike

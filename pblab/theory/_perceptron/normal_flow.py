@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pblab._core.curves import QUANTITIES, quantities, root_mean_square
+from pblab._core.record import QUANTITIES, quantities, root_mean_square
 from pblab._core.validation import Floats
 from pblab.theory._common.examples import State
 from pblab.theory._common.panels import density, panel_rule

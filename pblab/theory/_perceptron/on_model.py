@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import QUANTITIES, Curves, quantities, root_mean_square
 from pblab._core.outcome import REVISION, Validity
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
+from pblab._core.record import QUANTITIES, quantities, root_mean_square
 from pblab._core.times import in_spans
 from pblab._core.validation import Floats, shortened
+from pblab._results.curves import Curves
 from pblab._rule.setup import LearningSetup
 from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.no_theory import NoTheory

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from pblab._core.curves import QUANTITIES
 from pblab._core.host import exclusive
+from pblab._core.record import QUANTITIES
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
 from pblab._sources import source_of

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.curves import QUANTITIES
 from pblab._core.generalization import error_at_angle
+from pblab._core.record import QUANTITIES
 from pblab._core.validation import Floats
 from pblab.theory._common.examples import State
 from pblab.theory._common.no_theory import NoTheory

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from pblab._core.reading.dialect import Line, cells_of, has_two_meanings, leaves_quote_open, number_in
+from pblab._core.reading.layout import SPLIT_NUMBERS, Layout
+from pblab._core.reading.lines import Block
 from pblab._core.validation import Floats
-from pblab._store.reading.dialect import Line, cells_of, has_two_meanings, leaves_quote_open, number_in
-from pblab._store.reading.layout import SPLIT_NUMBERS, Layout
-from pblab._store.reading.lines import Block
 
 _NUMERIC_KINDS = "biuf"
 # Before 3.1 pandas' usual parser may miss the last bit, and a run folder knows its data by their bits.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pblab._core.labels import class_of, is_missing_number
+from pblab._core.reading.dialect import Line, any_number_in, cells_of, is_comment, is_number
 from pblab._core.table import are_row_numbers, names_an_index, places_of
 from pblab._core.validation import shortened, suggestion, warn
-from pblab._store.reading.dialect import Line, any_number_in, cells_of, is_comment, is_number
 
 _MOST_LISTED = 12
 _FEWEST_COUNTED = 3  # names 0, 1, 2 that an ordinary row would hardly have

@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 
 from pblab._core.host import free_memory
 from pblab._core.labels import Labels, is_missing_number
-from pblab._core.table import Table, are_row_numbers
-from pblab._core.validation import Floats, Integers, require_memory, shortened
-from pblab._store.reading.cells import Cells, cells_in, require_closed_quotes
-from pblab._store.reading.dialect import (
+from pblab._core.reading.cells import Cells, cells_in, require_closed_quotes
+from pblab._core.reading.dialect import (
     SEPARATORS,
     DecimalMark,
     Line,
@@ -27,8 +25,10 @@ from pblab._store.reading.dialect import (
     is_number,
     separator_of,
 )
-from pblab._store.reading.layout import SAY_WHICH, Choices, Layout, layout_of
-from pblab._store.reading.lines import Block
+from pblab._core.reading.layout import SAY_WHICH, Choices, Layout, layout_of
+from pblab._core.reading.lines import Block
+from pblab._core.table import Table, are_row_numbers
+from pblab._core.validation import Floats, Integers, require_memory, shortened
 
 _SAMPLE = 200  # lines that decide the layout
 _BYTES_A_CELL = 24  # the blocks, their concatenation, and the copy that `Data` makes

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 from scipy.io import arff
 
+from pblab._core.reading.dialect import number_in
+from pblab._core.reading.layout import Choices, chosen_columns
 from pblab._core.table import Table
-from pblab._store.reading.dialect import number_in
-from pblab._store.reading.layout import Choices, chosen_columns
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from pblab._core.extras import optional
 from pblab._core.host import free_memory
+from pblab._core.reading.arff import read_arff
+from pblab._core.reading.delimited import read_delimited
+from pblab._core.reading.layout import Choices, Layout
+from pblab._core.reading.lines import COMPRESSED, Block, blocks_of, explained
 from pblab._core.table import Table
 from pblab._core.validation import require_memory, suggestion
-from pblab._store.reading.arff import read_arff
-from pblab._store.reading.delimited import read_delimited
-from pblab._store.reading.layout import Choices, Layout
-from pblab._store.reading.lines import COMPRESSED, Block, blocks_of, explained
-from pblab._store.tables import optional
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 _LIBSVM_LINE = re.compile(r"\s*[-+]?[\d.]+(\s+(qid|\d+):[-+\d.eE]+)*\s*(#.*)?")
