@@ -9,8 +9,8 @@ import numpy as np
 
 from pblab._core.validation import Floats, Integers
 
-ROWS, LOG_RANGE, LOG_GAIN, CURVATURE = range(4)  # the places in a calibration, which starts as zeros
-SIZE = 4
+ROWS, MEAN_WEIGHT, LOG_RANGE, LOG_GAIN, CURVATURE = range(5)  # the places in a calibration, which starts as zeros
+SIZE = 5
 _WINDOW = 1000  # rows that it remembers. They fix β to some per cent, and it still follows a change
 _LONGEST_STEP = 0.5  # of ln β, since Newton's step is a local one
 _LEAST_LOG_GAIN = -4.0  # where all answers are about even. From lower it would not come back, as the gradient vanishes
@@ -39,6 +39,14 @@ def calibrate(calibration: Floats, fields: Floats, label: int, weight: float) ->
         return
 
     beta = beta_of(calibration)
+    doubt = doubt_of(calibration)
+    calibration[ROWS] += weight > 0
+    share = 1 / min(max(calibration[ROWS], 1), _WINDOW)
+    calibration[LOG_RANGE] += share * (math.log(highest - lowest) - calibration[LOG_RANGE])
+    if weight == 0:
+        return
+    calibration[MEAN_WEIGHT] += share * (weight - calibration[MEAN_WEIGHT])
+
     total = mean = square = 0.0
     for field in fields:
         logit = max(beta * (field - highest), -_LARGEST_EXPONENT)
@@ -48,19 +56,14 @@ def calibrate(calibration: Floats, fields: Floats, label: int, weight: float) ->
         square += odds * logit * logit
     mean /= total
     own = max(beta * (fields[label] - highest), -_LARGEST_EXPONENT)
-    doubt = doubt_of(calibration)
     explained = (1 - doubt) * math.exp(own) / total
-    influence = weight * explained / (explained + doubt / fields.size)
+    influence = weight / calibration[MEAN_WEIGHT] * explained / (explained + doubt / fields.size)
 
-    calibration[CURVATURE] *= 1 - weight / _WINDOW
+    calibration[CURVATURE] *= 1 - 1 / _WINDOW
     calibration[CURVATURE] += influence * (square / total - mean * mean)
     step = influence * (own - mean) / (calibration[CURVATURE] + 1)
     step = max(-_LONGEST_STEP, min(step, _LONGEST_STEP))
     calibration[LOG_GAIN] = max(calibration[LOG_GAIN] + step, _LEAST_LOG_GAIN)
-    calibration[ROWS] += weight
-    counted = weight if weight > 0 else 1.0
-    share = counted / max(min(calibration[ROWS], _WINDOW), counted)
-    calibration[LOG_RANGE] += share * (math.log(highest - lowest) - calibration[LOG_RANGE])
 
 
 def probabilities(calibration: Floats, fields: Floats, answers: Integers, error: float) -> Floats:

@@ -48,6 +48,16 @@ def test_they_find_the_true_ones_at_any_length_of_the_student(rule, eta, classes
         assert excess_loss(own.predict_proba(planted * X), true) > 0.01
 
 
+@pytest.mark.parametrize("scale", [1, 1e-6])
+def test_they_are_those_of_the_weighted_rows(scale):
+    """Every fourth label is noise, and has hardly any weight."""
+    X, y, true = noisy(20_000, 2, 4)
+    y[::4] = np.arange(5000) % 2
+    weights = scale * np.where(np.arange(20_000) % 4, 1, 1e-4)
+    assert excess_loss(Classifier("hebb").fit(X, y, weights).predict_proba(X), true) < 0.005
+    assert excess_loss(Classifier("hebb").fit(X, y).predict_proba(X), true) > 0.02
+
+
 def test_they_follow_a_change_of_the_noise_and_recover_from_pure_noise():
     own = Classifier("hebb")
     for seed, sharpness in enumerate((4, 0, 4)):
