@@ -19,6 +19,7 @@ from torch import Tensor
 
 from pblab._compiler.calling import RuleError as RuleError
 from pblab._compiler.calling import users_line
+from pblab._compiler.program import VECTOR_METHODS
 from pblab._core.validation import real
 from pblab._rule.frozen import written_class
 
@@ -27,7 +28,7 @@ GEOMETRY_INPUTS = ("omega", "theta", "lambda1")  # these cost a pass over the we
 TEACHERS_INPUTS = ("omega", "theta", "lambda2")
 KEYWORD_INPUTS = ("t", *GEOMETRY_INPUTS, "lambda2")
 INPUTS = POSITIONAL_INPUTS + KEYWORD_INPUTS
-_METHODS = ("transform_input", "update_weights", "update_memory", "measured_weights", "settle")
+_METHODS = (*VECTOR_METHODS, "update_memory", "settle")
 
 
 # The memory of the runs that this thread is stepping, by the id of its rule and its name. So a rule is never changed,

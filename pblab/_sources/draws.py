@@ -72,22 +72,28 @@ class Draws(ABC):
         return tensor.to(self.inputs.device, self.inputs.dtype if tensor.is_floating_point() else None)
 
 
-class BlockDraws(Draws):
-    """For any source. `block` gives a run's inputs and labels, from its first step and their number."""
+Errors = Callable[[Any], dict[str, Floats]]
 
-    def __init__(
-        self,
-        block: Callable[[int, int, int], tuple[Floats, Floats]],
-        runs: Integers,
-        like: Tensor,
-        errors: Callable[[Any], dict[str, Floats]],
-    ) -> None:
-        super().__init__(Stream.of(0), runs, like)
-        self._fetch = block
+
+class _Fetched(Draws):
+    """From a source that gives arrays, and counts its errors itself."""
+
+    def __init__(self, stream: Stream, runs: Integers, like: Tensor, errors: Errors) -> None:
+        super().__init__(stream, runs, like)
         self._errors = errors
 
     def errors(self, vectors: Tensor) -> dict[str, Floats]:
         return self._errors(vectors.cpu().numpy())
+
+
+class BlockDraws(_Fetched):
+    """For any source. `block` gives a run's inputs and labels, from its first step and their number."""
+
+    def __init__(
+        self, block: Callable[[int, int, int], tuple[Floats, Floats]], runs: Integers, like: Tensor, errors: Errors
+    ) -> None:
+        super().__init__(Stream.of(0), runs, like, errors)
+        self._fetch = block
 
     def _labelled(self, examples: Integers) -> Iterator[tuple[Tensor, Tensor]]:
         blocks = [self._fetch(run, int(examples[0, 0]), len(examples)) for run in self._runs.tolist()]
@@ -96,21 +102,12 @@ class BlockDraws(Draws):
             yield self.inputs.copy_(rows), T
 
 
-class RowDraws(Draws):
+class RowDraws(_Fetched):
     def __init__(
-        self,
-        matrix: tuple[Floats, Floats],
-        stream: Stream,
-        runs: Integers,
-        like: Tensor,
-        errors: Callable[[Any], dict[str, Floats]],
+        self, matrix: tuple[Floats, Floats], stream: Stream, runs: Integers, like: Tensor, errors: Errors
     ) -> None:
-        super().__init__(stream, runs, like)
+        super().__init__(stream, runs, like, errors)
         self._rows, self._labels = matrix
-        self._errors = errors
-
-    def errors(self, vectors: Tensor) -> dict[str, Floats]:
-        return self._errors(vectors.cpu().numpy())
 
     def _labelled(self, examples: Integers) -> Iterator[tuple[Tensor, Tensor]]:
         for rows in examples:

@@ -1,4 +1,4 @@
-"""Record in files. docs/reference.md gives the format."""
+"""Curves in files. docs/reference.md gives the format."""
 
 import contextlib
 import json

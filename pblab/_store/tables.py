@@ -1,4 +1,4 @@
-"""Record as a table with a row for each run and time."""
+"""Curves as a table with a row for each run and time."""
 
 from typing import Any
 
