@@ -45,7 +45,7 @@ def main() -> None:
         if ranges:
             experiment.report(f"from t = 1 the approximate theory lies above {rule} by: {', '.join(ranges)}")
         twin = np.abs(gaps["E_t_twin"][(curves.t >= 1) & (curves.t <= 30)]).max()
-        if np.isfinite(twin):
+        if np.isfinite(twin) or experiment.options.data == "digits":  # on other data the theory may rightly end
             experiment.report(f"on the normal twin its E_t is within {twin:.0f}% for t from 1 to 30", twin < 20)
         gains = curves.E_g - study.curves(f"{rule}+centred").E_g
         pairs = zip(curves.t[::6], gains.mean(0)[::6], gains.std(0, ddof=1)[::6] / runs**0.5, strict=True)
