@@ -71,6 +71,17 @@ def test_late_steps_stay_stable(monkeypatch):
         assert np.isnan(theory.solve("logistic", data, [3000]).E_t[0])
 
 
+@pytest.mark.filterwarnings("ignore:The theory of .* begins at")
+@pytest.mark.parametrize("rule", ["adatron", "adatron+standardised"])
+def test_steps_that_overshoot_have_no_curve(rule):
+    data = Data.read("digits", positive=[1, 3, 5, 7, 9], intercept=True)
+    assert simulate(rule, data, [100], eta=3, runs=8).mean("J")[0] > 1e6
+    with pytest.warns(RuntimeWarning, match="a step overshoots"):
+        assert np.isnan(theory.solve(rule, data, [0.5, 10], eta=3).E_t).all()
+    assert np.isfinite(theory.solve("adatron", data, [10], eta=1.5).E_t).all()
+    assert np.isfinite(theory.solve(rule.replace("adatron", "logistic"), data, [10], eta=3).E_t).all()
+
+
 def test_the_units_of_the_inputs_do_not_matter():
     data = small_data(500)
     tiny = Data(1e-30 * data.inputs, data.labels, scale=False)

@@ -39,7 +39,7 @@ def theory_on_data(request: Request) -> Curves:
     except NoTheory as error:
         reason = str(error)
     settling = settling_examples(data, maps) if stages and not request.as_guide else 0.0
-    if stages and not request.as_guide and (failing := first_failing(data, rows, stages, settling)):
+    if stages and not request.as_guide and (failing := first_failing(setup, rows, stages, settling)):
         reason = failing.reason
         del stages[failing.stage :]
     after = f" after t = {stages[-1].seen / data.N:.4g}" if stages else ""
