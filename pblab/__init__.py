@@ -22,19 +22,22 @@ if TYPE_CHECKING:
     from pblab._api.tune import tune
     from pblab._classifier.estimator import Classifier as Classifier
     from pblab._core.data import Data
+    from pblab._core.gaussian import Gaussian
     from pblab._core.problem import Problem, Start
     from pblab._results.curves import Curves
     from pblab._results.sweep import Sweep
     from pblab._results.verdict import Agreement
     from pblab._rule.loading import load_rule
     from pblab._rule.remedy import Remedy
-    from pblab._rule.rule import Example, Rule
+    from pblab._rule.rule import DeltaRule, Example, Rule
 
 __all__ = [
     "Agreement",
     "Curves",
     "Data",
+    "DeltaRule",
     "Example",
+    "Gaussian",
     "Problem",
     "Remedy",
     "Rule",
@@ -58,7 +61,9 @@ _HOMES = {
     "Agreement": "_results.verdict",
     "Curves": "_results.curves",
     "Data": "_core.data",
+    "DeltaRule": "_rule.rule",
     "Example": "_rule.rule",
+    "Gaussian": "_core.gaussian",
     "Problem": "_core.problem",
     "Remedy": "_rule.remedy",
     "Rule": "_rule.rule",

@@ -13,7 +13,8 @@ from pblab._engines.choice import EngineChoice
 from pblab._rule.setup import LearningSetup
 
 ROOT = Path(__file__).parent.parent
-SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py"))
+DELTA_RULES = ("backprop", "lms")
+SHIPPED = sorted(path.stem for path in (ROOT / "rules").glob("[a-z]*.py") if path.stem not in DELTA_RULES)
 REMEDIES = sorted(path.stem for path in (ROOT / "pblab/remedies").glob("[a-z]*.py"))
 WITH_OWN_STEP = ("arow", "pa", "pool", "probit")
 PLAIN = [name for name in SHIPPED if name not in WITH_OWN_STEP]
@@ -69,7 +70,7 @@ def assert_engines_agree(rule, problem, times, **options):
         if getattr(plain, name) is not None:
             np.testing.assert_allclose(getattr(fused, name), getattr(plain, name), err_msg=name, **tolerance)
     if options.get("dtype") != "float32":
-        np.testing.assert_array_equal(fused.mistakes, plain.mistakes)
+        np.testing.assert_allclose(fused.mistakes, plain.mistakes, rtol=1e-9 if plain.meta["regression"] else 0)
     assert list(fused.memory) == list(plain.memory)
     for name, rows in plain.memory.items():
         np.testing.assert_allclose(fused.memory[name], rows, err_msg=name, **tolerance)

@@ -1,14 +1,19 @@
 """Checking a rule without running it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pblab._compiler.calling import default_modes
+from pblab._core.problem import MAX_UNITS
 from pblab._core.support import Unsupported
+from pblab._core.validation import whole
 from pblab._engines.cpu.fused import Fused
 from pblab._engines.cpu.native_rule import native_rule, rule_sources
 from pblab._engines.torch_engine import TorchEngine
 from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.rule import name_of
+from pblab._rule.target import Target, TargetLike
 from pblab._rule.validated import ValidatedRule
 
 
@@ -41,7 +46,16 @@ def check_rule(rule: RuleLike) -> RuleReport:
     Args:
         rule: As in `simulate`.
     """
-    checked = ValidatedRule(as_rule(rule))
+    return _report(ValidatedRule(as_rule(rule)))
+
+
+@default_modes()
+def check_target(target: TargetLike, parameters: Mapping[str, Any], teachers: int | None) -> RuleReport:
+    counted = None if teachers is None else whole("teachers", teachers, 1, MAX_UNITS)
+    return _report(Target.of(target, parameters, counted, clusters=2))
+
+
+def _report(checked: ValidatedRule) -> RuleReport:
     name = name_of(checked.rule)
     try:
         native_rule(checked)

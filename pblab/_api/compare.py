@@ -21,7 +21,7 @@ from pblab._results.verdict import Deviation as Deviation  # version 0.2 pickled
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
-from pblab._sources import source_of
+from pblab._rule.sourcing import source_of
 from pblab._sources.data_matrix import data_of
 
 # A twin has at least so many examples, so that it is hardly a finite set.
@@ -65,11 +65,10 @@ def _batch(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Batch:
     """The runs of these curves, with the rule and the schedule that ran unless others are given."""
     spec = spec_of(curves)
     ran: LearningSetup | None = curves._setup
-    needs_arrays = spec.on_data or spec.student is not None or spec.other_source is not None
-    if not ran and needs_arrays:
+    if not ran and spec.not_held:
         raise ValueError(
-            f"A run folder does not hold {spec.other_source or 'the data'} or a given student. Repeat the call of "
-            "simulate with the same out: it returns these curves with them."
+            f"A run folder does not hold {spec.not_held}. Repeat the call of simulate with the same out: it returns "
+            "these curves with all that."
         )
     judged: Any = ran.rule if ran and rule is None else rule
     if judged is None:
@@ -79,9 +78,10 @@ def _batch(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Batch:
         rate = ran.eta if ran and ran.eta.function else spec.eta
     if isinstance(rate, str):
         raise ValueError(f"These curves used the schedule {rate}. Give it again: compare(curves, eta=...).")
-    source = ran.source if ran and (needs_arrays or spec.further) else source_of(spec.problem())
+    source = ran.source if ran and (spec.not_held or spec.further or spec.teachers) else source_of(spec.problem())
     student = ran.student if ran else None
-    setup = LearningSetup.of(judged, source, rate, spec.start(), weight_decay=spec.weight_decay, student=student)
+    given: dict[str, Any] = {"weight_decay": spec.weight_decay, "student": student, "batch": spec.batch}
+    setup = LearningSetup.of(judged, source, rate, spec.start(), **given)
     return Batch(setup, spec.seed or 0, spec.run_indices, torch.device("cpu"))
 
 

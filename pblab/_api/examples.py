@@ -6,7 +6,7 @@ from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
 from pblab._core.problem import Problem
 from pblab._core.validation import Floats, require_memory, whole
-from pblab._sources import source_of
+from pblab._rule.sourcing import source_of
 from pblab._sources.stream import MAX_EXAMPLES, MAX_RUNS, MAX_SEED
 
 _SCRATCH_VECTORS = 12
@@ -22,7 +22,7 @@ def examples(
     first: int = 0,
     teacher: ArrayLike | None = None,
 ) -> tuple[Floats, Floats]:
-    """The inputs [count, N] and labels ±1 [count] that the torch and fused engines learn from, noise included.
+    """The inputs [count, N] and labels [count] that the torch and fused engines learn from, noise included.
 
     Args:
         problem: A `Problem`, or `Data`.

@@ -42,13 +42,14 @@ def simulate(
     weight_decay: float = 0.0,
     student: ArrayLike | None = None,
     teacher: ArrayLike | None = None,
+    batch: int = 1,
 ) -> Curves:
     """Let students learn on-line, J ← J + (η/N) ξ T F[J, u, T], and record their order parameters.
 
     Args:
-        rule: A `Rule`, a function of (J, u, T), a rule's name or the path of a `.py` file.
+        rule: A `Rule` or `DeltaRule`, a function of (J, u, T), a rule's name or the path of a `.py` file.
         problem: A `Problem`, or `Data`.
-        times: Rising values of t = examples / N, each rounded to a whole example. One number stands for 0, every
+        times: Rising values of t = examples / N, each rounded to a whole batch. One number stands for 0, every
             10^(k/20) below it, and itself.
         eta: The learning rate: a number, or an elementwise function of a tensor of t.
         start: The student's Q, R and S before its first example.
@@ -65,13 +66,14 @@ def simulate(
         theory: Whether `out` also gets the theory.
         weight_decay: γ in J ← J + (η/N)(ξTF − γJ).
         student, teacher: Vectors [N] or [runs, N] in place of drawn ones. A teacher is scaled to length 1.
+            With hidden units or several teachers they have that axis too, as [K, N] or [runs, K, N].
+        batch: So many examples see one student, and their steps are summed. t and η keep their meaning.
 
     A run that diverges or underflows is NaN from there on. It is listed in `meta["failures"]`, with a warning.
     Where the fields are not normal, as at a small N, E_g is counted on fresh inputs, and `meta["counted"]` says so.
     """
-    setup = LearningSetup.of(
-        rule, problem, eta, start, dtype_from(dtype), weight_decay=weight_decay, student=student, teacher=teacher
-    )
+    given: dict[str, Any] = {"weight_decay": weight_decay, "student": student, "teacher": teacher, "batch": batch}
+    setup = LearningSetup.of(rule, problem, eta, start, dtype_from(dtype), **given)
     job = Job.of(setup, times, runs=runs, seed=seed, engine=engine, device=device)
     if out is not None and not overwrite:
         (job,) = with_rule_as_begun({RunFolder(out).path: job}).values()

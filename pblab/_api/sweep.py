@@ -1,6 +1,5 @@
 """A sweep: simulations for every combination of some settings, on this machine's cores or on a cluster."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,19 +12,20 @@ from numpy.typing import ArrayLike
 from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
 from pblab._core.host import usable_cores
-from pblab._core.problem import Problem, Start, require_problem
+from pblab._core.problem import Problem, Start
 from pblab._core.validation import as_array, one_of, warn, whole
 from pblab._driver.cells import NOT_GIVEN, Planned, by_folder, labelled_rules, listed, require_few_enough
 from pblab._driver.driver import Driver
 from pblab._driver.job import Job
 from pblab._driver.sweep_plan import SweepPlan
+from pblab._driver.sweep_problems import problems_of, split_parameters
 from pblab._results.sweep import Sweep
 from pblab._results.sweep_rows import add_notes
 from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike, Schedule
 from pblab._rule.setup import LearningSetup
+from pblab._rule.sourcing import source_of
 from pblab._rule.validated import ValidatedRule
-from pblab._sources import Source, source_of
 from pblab._sources.devices import dtype_from
 
 _EXECUTORS_TASKS = 16
@@ -40,11 +40,15 @@ def sweep(
     problem: Problem | Data | None = None,
     N: int | Sequence[int] = NOT_GIVEN,
     bias: ArrayLike = NOT_GIVEN,
-    lambda2: float | Sequence[float | None] | None = NOT_GIVEN,
+    lambda2: Any = NOT_GIVEN,
     noise: ArrayLike = NOT_GIVEN,
-    inputs: str | Sequence[str] = NOT_GIVEN,
+    inputs: Any = NOT_GIVEN,
     training_set: int | Sequence[int | None] | None = NOT_GIVEN,
     drift: ArrayLike = NOT_GIVEN,
+    target: Any = NOT_GIVEN,
+    teachers: int | Sequence[int | None] | None = NOT_GIVEN,
+    regression: bool | Sequence[bool] = NOT_GIVEN,
+    batch: int | Sequence[int] = 1,
     eta: EtaLike | Sequence[EtaLike] = 1.0,
     weight_decay: ArrayLike = 0.0,
     parameters: Mapping[str, Any] | None = None,
@@ -76,9 +80,11 @@ def sweep(
         out: A folder, in which each cell becomes a run folder. The same call again does only what is missing.
             Without it the results stay in memory.
         problem: A `Problem` or `Data`, for the settings that no axis overrides.
-        N, bias, lambda2, noise, inputs, training_set, drift, eta, weight_decay: The axes. Each takes one value or a
-            flat sequence. Cells without bias take λ₂ = 0.
-        parameters: Values for the rules' parameters by name. Each multiplies only the rules that have it.
+        N, bias, lambda2, noise, inputs, training_set, drift, target, teachers, regression, batch, eta, weight_decay:
+            The axes. Each takes one value or a flat sequence. Cells without bias take λ₂ = 0. A λ₂ for each of several
+            teachers is one value, and so stands in a list: [(0.4, -0.2)].
+        parameters: Values for the parameters of rules and targets, by name. Each multiplies only those that have it.
+            Where both have a name, the target's is "target.NAME".
         theory: Whether to solve each cell's theory.
         figures: Whether `out` gets a figure for each cell, and one of all.
         executor: Any `concurrent.futures` executor, such as a Dask client's.
@@ -93,19 +99,23 @@ def sweep(
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError(f"executor is {executor!r:.60}, but must be an Executor. For Dask, use client.get_executor().")
     given = dict(N=N, bias=bias, lambda2=lambda2, noise=noise, inputs=inputs, training_set=training_set, drift=drift)  # noqa: C408
+    given |= {"target": target, "teachers": teachers, "regression": regression}
     axes = {name: listed(name, values) for name, values in given.items() if values is not NOT_GIVEN}
     etas = listed("eta", eta)
     decays = listed("weight_decay", weight_decay)
-    labelled = labelled_rules(rules, parameters or {})
-    require_few_enough(labelled, etas, decays, *axes.values())
-    sources = _sources(problem, axes, teacher)
+    batches = listed("batch", batch)
+    targets = axes.get("target", [getattr(problem, "target", None)])
+    of_rules, of_targets = split_parameters(parameters or {}, rules, targets)
+    labelled = labelled_rules(rules, of_rules)
+    require_few_enough(labelled, etas, decays, batches, *axes.values(), *of_targets.values())
+    sources = [source_of(each, teacher) for each in problems_of(problem, axes, of_targets, teacher is not None)]
     schedules = [Schedule(each) for each in etas]
     options: dict[str, Any] = {"runs": runs, "seed": seed, "device": device, "elsewhere": executor is not None}
 
     def cells_of(label: str, rule: ValidatedRule) -> Iterator[Planned]:
         name = engine
-        for source, schedule, decay in itertools.product(sources, schedules, decays):
-            setup = LearningSetup.of(rule, source, schedule, start, weight_decay=decay, student=student)
+        for source, schedule, decay, size in itertools.product(sources, schedules, decays, batches):
+            setup = LearningSetup.of(rule, source, schedule, start, weight_decay=decay, student=student, batch=size)
             job = Job.of(setup, times, engine=name, **options)
             if not rule.program:  # it has now said once that it falls back
                 name = job.engine.name
@@ -126,24 +136,6 @@ def sweep(
     if failed and isolated:
         warn(f"{len(failed)} of {len(plan.result.rows)} cells failed or diverged. The first: {failed[0]['note']}")
     return plan.result
-
-
-def _sources(problem: Problem | Data | None, axes: Mapping[str, list[Any]], teacher: Any) -> list[Source]:
-    if isinstance(problem, Data) and axes:
-        name = next(iter(axes))
-        raise ValueError(f"{name} is a setting of a Problem, but the problem is {problem!r}. Leave {name} out.")
-    if problem is not None and not axes:
-        return [source_of(problem, teacher)]
-    base = Problem() if problem is None else require_problem(problem)
-    # A given teacher has its own λ₂, also without bias.
-    keeps_lambda2 = teacher is not None and axes.get("lambda2", [base.lambda2]) == [None]
-    problems = []
-    for combination in itertools.product(*axes.values()):
-        settings = dict(zip(axes, combination, strict=True))
-        if not settings.get("bias", base.bias) and not keeps_lambda2:
-            settings["lambda2"] = 0.0
-        problems.append(dataclasses.replace(base, **settings))
-    return [source_of(each, teacher) for each in dict.fromkeys(problems)]
 
 
 def _worker_count(workers: int | None, executor: Executor | None, device: str | torch.device) -> int:

@@ -68,11 +68,12 @@ def train(
     objective: str = "E_g",
     runs: int = 64,
     seed: int = 0,
+    batch: int = 1,
 ) -> Trained:
     """Lower the logarithm of `theory.error_at` with Adam, over the rule's nn.Parameters. The given rule is left alone.
 
     Args:
-        rule, eta, start, weight_decay: As in `simulate`. η is not trained.
+        rule, eta, start, weight_decay, batch: As in `simulate`. η is not trained.
         problem: One, or several for which one rule is to be good. Under bias each `Problem` needs a `lambda2`. The
             weights never depend on the test part of data.
         t: The time at which the error counts.
@@ -103,7 +104,7 @@ def train(
         raise ValueError(f"{name_of(learner)} has no nn.Parameter to train. For plain parameters, use tune.")
     rate: Any = schedule.function.rule if schedule.function else schedule.label
     theories = [
-        differentiable(learner, each, t, rate, start, weight_decay, objective, coarse=True) for each in problems
+        differentiable(learner, each, t, rate, start, weight_decay, objective, batch, coarse=True) for each in problems
     ]
     _require_own_weights(given, theories[0])
     for theory in theories:

@@ -20,6 +20,7 @@ from pblab._results.concerns import concerns
 from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.parameters import with_parameters
 from pblab._rule.rule import Rule
+from pblab._rule.sourcing import source_of
 from pblab._sources.stream import MAX_RUNS, MAX_SEED
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._solve import solve_setup
@@ -70,11 +71,12 @@ def tune(
     engine: str = "auto",
     device: str | torch.device = "cpu",
     progress: bool | None = None,
+    batch: int = 1,
 ) -> Tuned:
     """Find the settings with the least error at time t. The choice never depends on the test part of data.
 
     Args:
-        rule, problem, start, engine, device, progress: As in `simulate`.
+        rule, problem, start, engine, device, progress, batch: As in `simulate`.
         t: The time at which the error counts.
         eta: The bounds of the learning rate, or a number to hold it fixed.
         parameters: The names of the rule's parameters to tune, or a mapping from them to their bounds. An
@@ -103,7 +105,7 @@ def tune(
     known = problem
     if isinstance(problem, Data):
         known = without_test_part(problem, validation if objective == "E_g" else 0, seed)
-    search = Search(given, space, known, start, t, objective, progress)
+    search = Search(given, space, source_of(known), start, t, objective, progress, batch)
 
     # On data the theory is only a guide, and on a finite set it is no quicker than simulating.
     if method != "theory" and (isinstance(problem, Data) or require_problem(problem).training_set):
@@ -122,7 +124,7 @@ def tune(
     simulate = functools.partial(simulate_together, t=t, seed=seed, engine=engine, device=device)
     if method == "simulation":
         search.on_simulations(functools.partial(simulate, runs=range(runs)), seed)
-    problems = [known] if known is problem else [known, problem]
+    problems = [search.source] if known is problem else [search.source, source_of(problem)]
     fresh = simulate([search.setup(search.best.settings, each) for each in problems], runs=range(runs, 2 * runs))
     for concern in dict.fromkeys(text for curves in fresh for text in concerns(curves)):
         warn(concern)
@@ -132,7 +134,7 @@ def tune(
 def _theorys_E_g(search: Search) -> float:
     if search.objective == "E_g":
         return search.best.value
-    return float(solve_setup(search.setup(search.best.settings, search.problem), np.array([search.t])).E_g[0, 0])
+    return float(solve_setup(search.setup(search.best.settings, search.source), np.array([search.t])).E_g[0, 0])
 
 
 def _tuned(search: Search, method: str, value: Estimate, E_g: Estimate) -> Tuned:

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._classifier.batches import BLOCK_NUMBERS, Matrix, bad_cell, blocks, dense_rows, is_read_in_place
+from pblab._classifier.calibration import probabilities
+from pblab._classifier.compiled_units import CompiledUnits
+from pblab._classifier.units import SUPPORT, TorchUnits, Units, answers, for_each_class
 from pblab._classifier.visits import Visits
 from pblab._compiler.calling import RuleError, default_modes
 from pblab._core.support import Unsupported
 from pblab._core.validation import Floats, Integers, require_memory, warn
-from pblab._engines.calibration import probabilities
 from pblab._engines.choice import announce_fallback
-from pblab._engines.cpu.one_vs_rest import CompiledOneVsRest
-from pblab._engines.one_vs_rest import SUPPORT, OneVsRest, TorchOneVsRest, answers, for_each_class
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import Schedule
 from pblab._rule.trained import trained_on
@@ -57,13 +57,13 @@ class Model:
         self.names = names
         self._training = trained_on(rule) or {"units": [1.0], "Q": None}
         self.unit: float = self._training["units"][0] if len(self._training["units"]) == 1 else 1.0
-        self.students: OneVsRest
+        self.students: Units
         try:
-            self.students = CompiledOneVsRest(checked, students, N, intercept)
+            self.students = CompiledUnits(checked, students, N, intercept)
             most_rows = _MOST_ROWS
         except Unsupported as reason:
             announce_fallback(reason)
-            self.students = TorchOneVsRest(checked, students, N, intercept)
+            self.students = TorchUnits(checked, students, N, intercept)
             most_rows = _MOST_UNCOMPILED_ROWS
         self._rows_in_place = max(min(_BLOCK_WORK // (students * N), most_rows), 1)
         self._rows_converted = max(min(BLOCK_NUMBERS // N, self._rows_in_place), 1)
@@ -196,7 +196,7 @@ def _require_room(rule: ValidatedRule, students: int, N: int) -> None:
 
 
 @functools.lru_cache(32)
-def _moves(kind: Callable[..., OneVsRest], rule: ValidatedRule, length: float) -> bool:
+def _moves(kind: Callable[..., Units], rule: ValidatedRule, length: float) -> bool:
     """Whether the rule takes a student of this length anywhere, on random rows with random labels."""
     generator = np.random.default_rng(0)
     trial = kind(rule, 1, _TRIAL_N, False)

@@ -59,9 +59,9 @@ def tune(**options: Any) -> None:
     """
     from pblab._api.tune import tune
 
-    rules = load_rules(options["rules"], options["assignments"])
     problem = problem_of(options)
-    passed = ("method", "objective", "validation", "runs", "seed", "engine", "device", "progress")
+    rules = load_rules(options["rules"], options["assignments"])
+    passed = ("method", "objective", "validation", "runs", "seed", "engine", "device", "progress", "batch")
     arguments = {name: options[name] for name in passed}
     arguments["start"] = start_of(options)
     arguments["eta"] = _value_or_bounds("--eta", options["eta"])
@@ -94,9 +94,11 @@ def train(**options: Any) -> None:
 
     if len(options["rules"]) > 1:
         raise ValueError(f"train takes one rule, not {len(options['rules'])}.")
-    (rule,) = load_rules(options["rules"], options["assignments"])
     problem = problem_of(options)
-    arguments = {name: options[name] for name in ("lr", "weight_decay", "overwrite", "objective", "runs", "seed")}
+    (rule,) = load_rules(options["rules"], options["assignments"])
+    arguments = {
+        name: options[name] for name in ("lr", "weight_decay", "overwrite", "objective", "runs", "seed", "batch")
+    }
     arguments |= {"problem": problem, "eta": learning_rate(options["eta"], options), "start": start_of(options)}
     if options["out"] is None:  # check before a default folder is made
         with warnings.catch_warnings(action="ignore"):

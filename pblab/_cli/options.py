@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import numpy as np
 
+from pblab._core.gaussian import Gaussian, PowerLaw
 from pblab._core.problem import Problem, Start
-from pblab._core.spec import PROBLEM_FIELDS
-from pblab._core.validation import positive, whole
+from pblab._core.validation import as_list, positive, whole
 
 if TYPE_CHECKING:
     from pblab._core.data import Data
@@ -36,12 +37,15 @@ def number(text: str) -> int | float | None:
 class Number(click.ParamType):  # type: ignore[type-arg]
     name = "number"
 
-    def __init__(self, none: str | None = None) -> None:
+    def __init__(self, none: str | None = None, listed: bool = False) -> None:
         self.none = none
+        self.listed = listed
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not isinstance(value, str) or value == self.none:
             return None if value == self.none else value
+        if self.listed and "," in value:
+            return tuple(self.convert(part, param, ctx) for part in value.split(","))
         if (parsed := number(value)) is None:
             self.fail(f"{value!r} is not a number. Write it with a point and no commas, as in 0.5 or 1e6.", param, ctx)
         return parsed
@@ -56,13 +60,17 @@ def _stacked(*options: Decorator) -> Decorator:
     return decorate
 
 
-def number_option(flag: str, default: Any, text: str, many: bool = False, none: str | None = None) -> Decorator:
+def number_option(
+    flag: str, default: Any, text: str, many: bool = False, none: str | None = None, listed: bool = False
+) -> Decorator:
     name = flag.lstrip("-").replace("-", "_")
     default = [default] if many else default
-    return click.option(flag, name, type=Number(none), default=default, multiple=many, help=text)
+    return click.option(flag, name, type=Number(none, listed), default=default, multiple=many, help=text)
 
 
-set_option = click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="A rule's parameter.")
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="A parameter of a rule or of the target."
+)
 
 
 def problem_options(many: bool = False) -> Decorator:
@@ -72,9 +80,43 @@ def problem_options(many: bool = False) -> Decorator:
         click.argument("rules", nargs=-1, required=True, metavar="RULE..."),
         number_option("--N", 1000, "The number of inputs.", many),
         number_option("--bias", 0.0, "The mean a of an input's entries, between -1 and 1.", many),
-        number_option("--lambda2", "random", "The teacher's overlap B·A with the bias vector.", many, none="random"),
-        number_option("--noise", 0.0, "The probability that a label is flipped.", many),
-        click.option("--inputs", default=inputs, multiple=many, metavar="KIND", help="binary or gaussian."),
+        number_option(
+            "--lambda2",
+            "random",
+            "The teacher's overlap B·A with the bias, or each one's as in 0.4,-0.2.",
+            many,
+            "random",
+            listed=True,
+        ),
+        number_option(
+            "--noise", 0.0, "The chance that a label is flipped, or the deviation of a real label's noise.", many
+        ),
+        click.option(
+            "--inputs",
+            default=inputs,
+            multiple=many,
+            metavar="KIND",
+            help="binary, gaussian, or a .py file with a function of z.",
+        ),
+        click.option(
+            "--spectrum", multiple=many, metavar="EXPONENT|FILE", help="Variances k^−EXPONENT, or those in a .npy file."
+        ),
+        click.option(
+            "--centres",
+            multiple=many,
+            metavar="ROWS|FILE",
+            help="The clusters', as in 2,0/-2,0/0,2, or in a .npy file.",
+        ),
+        click.option("--shares", metavar="LIST", help="The clusters' chances, as in 0.3,0.7."),
+        click.option(
+            "--target",
+            multiple=many,
+            metavar="NAME|FILE",
+            help="A function of the teacher's field: wedge, erf, relu or a .py file.",
+        ),
+        number_option("--teachers", "none", "The number of teachers.", many, none="none"),
+        click.option("--regression", is_flag=True, help="Take real labels, in place of ±1."),
+        number_option("--batch", 1, "The number of examples that see one student.", many),
         number_option(
             "--training-set", "fresh", "The number of examples that every step draws from.", many, none="fresh"
         ),
@@ -123,6 +165,9 @@ _DATA_OPTIONS = (
     click.option("--intercept", is_flag=True, help="Append an input that is always 1."),
 )
 _PASSED_TO_DATA = ("label", "drop", "keep", "decimal", "header", "split", "order", "scale", "intercept")
+_OF_GAUSSIAN = ("spectrum", "centres", "shares")
+# The fields of a Problem that an option gives as they are.
+PLAIN_FIELDS = ("N", "bias", "lambda2", "noise", "training_set", "drift", "teachers")
 progress_option = click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
 
 engine_options = _stacked(
@@ -131,14 +176,17 @@ engine_options = _stacked(
     click.option("--engine", default="auto", metavar="NAME", help="auto, fused, torch or reduced."),
     click.option("--device", default="cpu", metavar="NAME", help="cpu, cuda or cuda:INDEX."),
 )
+vector_options = _stacked(
+    click.option("--student", metavar="FILE", help="The first weights, in a .npy file."),
+    click.option("--teacher", metavar="FILE", help="The teacher's weights, in a .npy file."),
+)
 simulation_options = _stacked(
     engine_options,
     click.option("--dtype", default="float64", metavar="NAME", help="float64 or float32."),
     number_option("--threads", None, "The number of cores to use, by default torch's."),
     click.option("--theory/--no-theory", default=True, help="Solve the theory, and compare."),
     click.option("--figures/--no-figures", default=True, help="Draw figures."),
-    click.option("--student", metavar="FILE", help="The first weights, in a .npy file."),
-    click.option("--teacher", metavar="FILE", help="The teacher's weights, in a .npy file."),
+    vector_options,
     progress_option,
 )
 
@@ -157,14 +205,17 @@ def data_of(options: dict[str, Any]) -> Data | None:
     if options["data"] is None:
         _refuse_typed((*_PASSED_TO_DATA, "positive", "test", "epochs"), "needs --data")
         return None
-    _refuse_typed(PROBLEM_FIELDS, "is a setting of the model, and does not go with --data")
+    _refuse_typed(
+        (*PLAIN_FIELDS, *_OF_GAUSSIAN, "inputs", "target"), "is a setting of the model, and does not go with --data"
+    )
     if options["epochs"] is not None:
         _refuse_typed(["t_max"], "does not go with --epochs")
     labels = [label for text in options["positive"] for label in text.split(",")] or None
     test = options["test"]
     if test is not None and number(test) is not None:
         test = number(test)
-    data = Data.read(options["data"], positive=labels, test=test, **{name: options[name] for name in _PASSED_TO_DATA})
+    passed = {name: options[name] for name in (*_PASSED_TO_DATA, "regression")}
+    data = Data.read(options["data"], positive=labels, test=test, **passed)
     click.echo(data)
     if options["epochs"] is not None:
         options["t_max"] = positive("--epochs", options["epochs"]) * data.epoch
@@ -172,7 +223,63 @@ def data_of(options: dict[str, Any]) -> Data | None:
 
 
 def problem_of(options: dict[str, Any]) -> Problem | Data:
-    return data_of(options) or Problem(**{name: options[name] for name in PROBLEM_FIELDS})
+    """It also takes the target's parameters out of the option `assignments`."""
+    if data := data_of(options):
+        return data
+    (inputs,) = inputs_of(options)
+    settings = {name: options[name] for name in (*PLAIN_FIELDS, "target", "regression")}
+    return Problem(**settings, inputs=inputs, target_parameters=take_targets_parameters(options))
+
+
+def inputs_of(options: dict[str, Any]) -> list[Any]:
+    """One for each combination of the values of --inputs, --spectrum and --centres."""
+    kinds, spectra, centres = (as_list(options[name]) for name in ("inputs", "spectrum", "centres"))
+    if not (spectra or centres or options["shares"]):
+        return [_function_in(kind) if ".py" in kind.lower() else kind for kind in kinds]
+    if kinds != ["gaussian"]:
+        _refuse_typed(["inputs"], "must be gaussian, or be left out, where there is a spectrum or there are centres")
+    shares = options["shares"] and _numbers_in("--shares", options["shares"])
+    spectra = [PowerLaw(x) if (x := number(text)) is not None else _array_in("--spectrum", text) for text in spectra]
+    centres = [_array_in("--centres", text) if text.lower().endswith(".npy") else _rows_in(text) for text in centres]
+    return [Gaussian(spectrum, own, shares) for spectrum in spectra or [None] for own in centres or [None]]
+
+
+def _function_in(file: str) -> Any:
+    from pblab._rule.loading import find_input_function
+
+    return find_input_function(file).definition
+
+
+def _rows_in(text: str) -> list[Any]:
+    rows = [_numbers_in("--centres", row) for row in text.split("/")]
+    if len(rows) == 1 or len(set(map(len, rows))) > 1:
+        raise ValueError(f"--centres has {text!r}, but takes rows of one length with / between them, as in 1.2/-1.2.")
+    return rows
+
+
+def _numbers_in(flag: str, text: str) -> list[Any]:
+    numbers = [number(part) for part in text.split(",")]
+    if None in numbers:
+        raise ValueError(f"{flag} has {text!r}, but takes numbers with commas between them, as in 0.3,0.7.")
+    return numbers
+
+
+def _array_in(flag: str, file: str) -> Any:
+    try:
+        return np.load(Path(file).expanduser(), allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise ValueError(f"{flag} must be a file from numpy.save, but {file} is not: {error}") from None
+
+
+def take_targets_parameters(options: dict[str, Any]) -> dict[str, Any]:
+    if options["target"] is None:
+        return {}
+    from pblab._driver.sweep_problems import split_parameters
+
+    assignments = options["assignments"]
+    of_rules, of_target = split_parameters(_once_each(assignments), options["rules"], [options["target"]])
+    options["assignments"] = [each for each in assignments if each.partition("=")[0].strip() in of_rules]
+    return {name: value for name, (value,) in of_target.items()}
 
 
 def start_of(options: dict[str, Any]) -> Start:
@@ -180,22 +287,19 @@ def start_of(options: dict[str, Any]) -> Start:
 
 
 def simulation_arguments(options: dict[str, Any]) -> dict[str, Any]:
-    import numpy as np
     import torch
 
-    names = ("runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory", "figures", "weight_decay")
-    arguments = {name: options[name] for name in names} | {"start": start_of(options)}
-    for name in ("student", "teacher"):
-        if options[name] is None:
-            continue
-        try:
-            arguments[name] = np.load(Path(options[name]).expanduser(), allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise ValueError(f"--{name} must be a file from numpy.save, but {options[name]} is not: {error}") from None
+    names = ("runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory", "figures")
+    arguments = {name: options[name] for name in (*names, "weight_decay", "batch")} | {"start": start_of(options)}
+    arguments |= given_vectors(options)
     if options["threads"] is not None:
         torch.set_num_threads(whole("--threads", options["threads"], 1, 4096))
         arguments["workers"] = torch.get_num_threads() if options["device"] == "cpu" else 1
     return arguments
+
+
+def given_vectors(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: _array_in(f"--{name}", options[name]) for name in ("student", "teacher") if options[name] is not None}
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, list[Any]]:
@@ -215,10 +319,14 @@ def load_rules(names: Sequence[str], assignments: Sequence[str]) -> list[Rule]:
     """Each rule gets those of the parameters that it has."""
     from pblab._rule.loading import variants
 
+    return [rule for (rule,) in variants(names, _once_each(assignments))]
+
+
+def _once_each(assignments: Sequence[str]) -> dict[str, list[Any]]:
     values = parse_assignments(assignments)
     if repeated := [name for name, given in values.items() if len(given) > 1]:
         raise ValueError(f"--set gives {repeated[0]} more than once. To try several values, use pblab sweep.")
-    return [rule for (rule,) in variants(names, values)]
+    return values
 
 
 def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:

@@ -1,60 +1,17 @@
 """`pblab rules`, `pblab new` and `pblab check`."""
 
+import functools
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
-from pblab._cli.options import load_rules, set_option
-
-_TEMPLATE = '''import torch
-
-import pblab
-
-
-class {name}(pblab.Rule):
-    """F = max(kappa − uT/J, 0)"""  # the formula that `pblab rules` and TensorBoard show
-
-    # Each argument is a parameter, which --set kappa=0.2 changes.
-    def __init__(self, kappa=0.1):
-        super().__init__()
-        self.kappa = kappa
-
-    # Each example ξ moves the student by (η/N) ξ T F. J is the student's length, u its field J·ξ, and T the
-    # label ±1, so uT < 0 is a mistake. They are tensors with an element for each run: use torch.where, not `if`.
-    # To know more, add any of `*, t, omega, theta, lambda1, lambda2` to the arguments.
-    def forward(self, J, u, T):
-        stability = u * T / J.clamp(min=1e-12)
-        return torch.relu(self.kappa - stability)
-'''
-
-
-_WITH_MEMORY = '''import torch
-
-import pblab
-
-
-class {name}(pblab.Rule):
-    """F = (errors + kappa)·[uT ≤ 0], where errors is the recent share of mistakes"""
-
-    # Each argument is a parameter, which --set kappa=0.2 changes.
-    def __init__(self, kappa=0.1):
-        super().__init__()
-        self.kappa = kappa
-        self.register_memory("errors", 0.5)  # one number for each run, and its first value
-
-    # Each example ξ moves the student by (η/N) ξ T F. J is the student's length, u its field J·ξ, and T the
-    # label ±1, so uT < 0 is a mistake. forward may read the memory, but not assign it.
-    def forward(self, J, u, T):
-        return torch.where(u * T <= 0, self.errors + self.kappa, 0)
-
-    # After each step. The example has J, u, T, F, eta, step, seen and N. A memory that changes by about 1/N has a
-    # theory. To change the step itself, or to keep a number for each weight, define update_weights.
-    def update_memory(self, example):
-        mistake = (example.u * example.T <= 0).float()
-        self.errors = self.errors + (mistake - self.errors) / example.N
-'''
+from pblab._cli import templates
+from pblab._cli.options import load_rules, number_option, set_option, take_targets_parameters
+from pblab._core.problem import MAX_UNITS
+from pblab._core.validation import whole
 
 
 @click.command()
@@ -99,12 +56,17 @@ def rules() -> None:
 @click.command()
 @click.argument("name")
 @click.option("--memory", is_flag=True, help="Write a rule with a memory.")
-def new(name: str, memory: bool) -> None:
-    """Write a working, commented rule to NAME.py.
+@number_option("--units", None, "Write a rule for so many hidden units.")
+@click.option("--target", is_flag=True, help="Write a target, in place of a rule.")
+def new(name: str, memory: bool, units: int | None, target: bool) -> None:
+    """Write a working, commented rule or target to NAME.py.
 
     \b
     pblab new mine --memory
+    pblab new committee --units 2
     """
+    if memory + (units is not None) + target > 1:
+        raise ValueError("Give only one of --memory, --units and --target.")
     path = Path(name if name.lower().endswith(".py") else f"{name}.py").expanduser()
     words = re.findall(r"[^\W_]+", path.name[:-3])
     if not words:
@@ -112,30 +74,48 @@ def new(name: str, memory: bool) -> None:
     class_name = "".join(word[0].upper() + word[1:] for word in words)
     if not class_name.isidentifier() or class_name in ("None", "True", "False"):
         class_name = "MyRule"
+    file_name = shlex.quote(str(path))
+    text = (templates.WITH_MEMORY if memory else templates.RULE).format(name=class_name)
+    arguments = f"{file_name} --bias 0.5 --set kappa=0.2"
+    if units is not None:
+        units = whole("--units", units, 1, MAX_UNITS)
+        text = templates.WITH_UNITS.format(name=class_name, units=units)
+        arguments = f"{file_name} --regression --teachers {units} --target erf"
+    if target:
+        text = templates.TARGET.format(name="target")
+        arguments = f"perceptron --target {file_name} --bias 0.5"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
-            file.write((_WITH_MEMORY if memory else _TEMPLATE).format(name=class_name))
+            file.write(text)
     except OSError as error:
         fault = "it exists already, and was left as it is" if path.exists() else error.strerror
         raise ValueError(f"Cannot write {path}: {fault}. Choose another name.") from None
-    click.echo(f"Wrote {path}. Edit it, then: pblab run {shlex.quote(str(path))} --bias 0.5 --set kappa=0.2")
+    click.echo(f"Wrote {path}. Edit it, then: pblab run {arguments}")
 
 
 @click.command()
-@click.argument("rules", nargs=-1, required=True, metavar="RULE...")
+@click.argument("rules", nargs=-1, metavar="[RULE]...")
 @set_option
+@click.option("--target", metavar="NAME|FILE", help="A target to test.")
+@number_option("--teachers", None, "The number of that target's teachers.")
 @click.option("--source", is_flag=True, help="Print the generated code.")
-def check(rules: tuple[str, ...], assignments: tuple[str, ...], source: bool) -> None:
-    """Test rules, and say which engine each gets.
+def check(**options: Any) -> None:
+    """Test rules or a target, and say which engine each gets.
 
     \b
     pblab check mine.py bayes+centred --source
+    pblab check --target wedge
     """
-    from pblab._api.check import check_rule
+    from pblab._api.check import check_rule, check_target
 
-    for rule in load_rules(rules, assignments):
-        report = check_rule(rule)
+    if not (options["rules"] or options["target"]):
+        raise click.UsageError("Missing argument 'RULE...'. Give a rule, or a target with --target.")
+    parameters = take_targets_parameters(options)
+    checks = [functools.partial(check_rule, rule) for rule in load_rules(options["rules"], options["assignments"])]
+    if options["target"]:
+        checks.append(functools.partial(check_target, options["target"], parameters, options["teachers"]))
+    for report in (each() for each in checks):
         click.echo(report)
-        if source:
+        if options["source"]:
             click.echo(f"\n{report.source}" if report.source else "No code is generated for the torch engine.")

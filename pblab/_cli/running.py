@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pblab._cli.options import (
+    given_vectors,
     learning_rate,
     load_rules,
     model_options,
@@ -21,6 +22,7 @@ from pblab._cli.options import (
     simulation_arguments,
     simulation_options,
     start_of,
+    vector_options,
 )
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ def run(**options: Any) -> int:
 
     \b
     pblab run perceptron bayes+centred --bias 0.5 --lambda2 0.287
+    pblab run backprop --set units=2 --regression --teachers 2 --target erf --noise 0.1
     pblab run adatron --data table.csv --label class --test 0.2
     """
     from pblab._api.compare import compare
@@ -79,7 +82,8 @@ def sweep_into_folder(rules: Any, options: dict[str, Any], arguments: dict[str, 
 
 @click.command()
 @model_options()
-@click.option("--method", default="exact", metavar="NAME", help="exact or mean-field.")
+@vector_options
+@click.option("--method", default="exact", metavar="NAME", help="exact, flow or mean-field.")
 def theory(**options: Any) -> int:
     """Solve the theory of rules, without a simulation.
 
@@ -100,8 +104,9 @@ def theory(**options: Any) -> int:
     method = one_of("--method", options["method"], METHODS)
     rules = load_rules(options["rules"], options["assignments"])
     eta = learning_rate(options["eta"], options)
-    setups = [LearningSetup.of(rule, problem, eta, start, weight_decay=options["weight_decay"]) for rule in rules]
-    t = example_counts(options["t_max"], problem.N) / problem.N
+    given = given_vectors(options) | {name: options[name] for name in ("weight_decay", "batch")}
+    setups = [LearningSetup.of(rule, problem, eta, start, **given) for rule in rules]
+    t = example_counts(options["t_max"], problem.N, setups[0].batch_size) / problem.N
     names = _folder_names(rules)
     folder = results_folder(options["out"])
     status = 0

@@ -9,7 +9,9 @@ from typing import Any
 import click
 
 from pblab._cli.options import (
+    PLAIN_FIELDS,
     data_of,
+    inputs_of,
     learning_rate,
     model_options,
     parse_assignments,
@@ -17,10 +19,10 @@ from pblab._cli.options import (
     simulation_options,
 )
 from pblab._cli.running import say_where, sweep_into_folder
-from pblab._core.spec import AXES, PROBLEM_FIELDS
+from pblab._core.spec import AXES
 
-_AXES = tuple(name.replace("_", "-") for name in AXES)
-_VALUE = re.compile(r"[-+−]?[\d.][-+\d.,_eE]*|random|fresh|binary|gaussian|nan|-?inf")
+_AXES = tuple(name.replace("_", "-") for name in (*AXES, "spectrum", "centres") if name != "regression")
+_VALUE = re.compile(r"[-+−]?[\d.][-+\d.,/_eE]*|random|fresh|none|binary|gaussian|wedge|erf|relu|nan|-?inf")
 _LISTED = re.compile(rf"(?P<flag>--(?:set|{'|'.join(_AXES)}))[ =](?P<name>[^ =]+=)?[^ =]+")
 
 
@@ -46,7 +48,8 @@ class _TakesLists(click.Command):
 def sweep(**options: Any) -> int:
     """Simulate every combination of rules and settings.
 
-    The settings of the problem, --eta, --weight-decay and --set take several values. The same command with the same
+    The settings of the problem, --batch, --eta, --weight-decay and --set take several values. For several files,
+    repeat the option. The same command with the same
     --out does only what is missing.
 
     \b
@@ -62,7 +65,8 @@ def sweep(**options: Any) -> int:
     if data := data_of(options):
         arguments["problem"] = data
     else:
-        arguments |= {name: options[name] for name in PROBLEM_FIELDS}
+        arguments |= {name: options[name] for name in (*PLAIN_FIELDS, "regression")}
+        arguments |= {"inputs": inputs_of(options), "target": options["target"] or [None]}
     if options["dry_run"]:
         click.echo(sweep(options["rules"], options["t_max"], out=options["out"], dry_run=True, **arguments))
         return 0

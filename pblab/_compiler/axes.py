@@ -4,15 +4,17 @@ The features of one run are a NumPy array of terms, so a layer becomes scalar st
 stands for each of them, and the operator "sum" adds over them.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._compiler.lowering import Term
+from pblab._compiler.lowering import SPELLINGS, Term, term, where
 
 Terms = NDArray[np.object_]
+_LONGEST_TABLE = 256  # each entry is a step of the program
 
 
 def _axis(dim: Any) -> int:
@@ -30,12 +32,30 @@ def _sum(x: Terms, dim: Any, keepdim: bool = False) -> Any:
     return x.sum(_axis(dim), keepdims=keepdim)
 
 
+def _folded(spelling: Callable[[Term, Term], Term]) -> Callable[..., Any]:
+    return lambda x, dim, keepdim=False: np.frompyfunc(spelling, 2, 1).reduce(x, _axis(dim), keepdims=keepdim)
+
+
+def looked_up(index: Terms, table: NDArray[Any]) -> Terms:
+    """table[index], for a vector of constants."""
+    if table.ndim != 1 or table.size > _LONGEST_TABLE or index.ndim:
+        raise TypeError
+    places = range(table.size - 1)
+    chosen = functools.reduce(
+        lambda rest, k: where(Term("eq", index.item(), k), table[k], rest), places, term(table[-1])
+    )
+    return np.array(chosen)
+
+
 OVER_FEATURES: dict[str, Callable[..., Any]] = {
     "stack": lambda tensors, dim=0: np.stack(tensors, _axis(dim)),
     **dict.fromkeys(("cat", "concat"), lambda tensors, dim=0: np.concatenate(tensors, _axis(dim))),
     "linear": _linear,
     "matmul": lambda x, other: x @ other,
     "sum": _sum,
+    "prod": _folded(SPELLINGS["mul"]),
+    "amax": _folded(SPELLINGS["maximum"]),
+    "amin": _folded(SPELLINGS["minimum"]),
     "mean": lambda x, dim, keepdim=False: _sum(x, dim, keepdim) / x.shape[_axis(dim)],
 }
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from pblab._compiler.axes import OVER_FEATURES, OVER_WEIGHTS, Terms
+from pblab._compiler.axes import OVER_FEATURES, OVER_WEIGHTS, Terms, looked_up
 from pblab._compiler.calling import OneDtype, RuleError, users_line
 from pblab._compiler.lowering import ON_BOOLS, SPELLINGS, Term, flatten, term, trunc, truth
-from pblab._compiler.program import Program
+from pblab._compiler.program import Program, entries_of
 
 
 def _words(text: str) -> frozenset[str]:
@@ -46,13 +46,16 @@ class Capture(OneDtype):
 
     The first axis holds the runs. A term is kept for each place in the storage of the first run, so that every view
     finds its own, and an update in place reaches every alias. With `over_weights` a second axis holds the weights.
+    `widths` has the length of a last axis, for the inputs, the memory and the "result" that have one.
 
     Attributes:
         obstacle: The first thing that cannot be compiled, with its line.
         suspect: The first call that may mix elements, with its line.
     """
 
-    def __init__(self, title: str, inputs: Mapping[str, torch.Tensor], over_weights: bool = False) -> None:
+    def __init__(
+        self, title: str, inputs: Mapping[str, torch.Tensor], over_weights: bool, widths: Mapping[str, int]
+    ) -> None:
         first = next(iter(inputs.values()))
         super().__init__(first.dtype)
         self.obstacle: str | None = None
@@ -60,11 +63,12 @@ class Capture(OneDtype):
         self._title = title
         self._runs = len(first)
         self._over_weights = over_weights
+        self._widths = widths
         self._escaped = False
         self._products = 0
         self._known: dict[int, tuple[torch.Tensor, dict[int, Term]]] = {}
         for name, tensor in inputs.items():
-            self._remember(tensor, np.array(Term(name)))
+            self._remember(tensor, np.array([Term(entry) for entry in entries_of(name, widths.get(name))]))
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         spelled = getattr(func, "__name__", str(func))
@@ -113,6 +117,8 @@ class Capture(OneDtype):
         if along := (OVER_WEIGHTS if self._over_weights else OVER_FEATURES).get(name):
             self._count_products(name, args)
             return np.asarray(along(*map(self._nested, args), **{k: self._nested(v) for k, v in keywords.items()}))
+        if name == "getitem" and _address(args[0]) not in self._known:
+            return looked_up(self._terms(args[1]), args[0].double().numpy(force=True))
         if func is torch.Tensor.where and len(args) > 1:
             args = (args[1], args[0], *args[2:])
         if name in ("max", "min") and not isinstance(args[1], torch.Tensor):  # a dimension
@@ -204,15 +210,24 @@ class Capture(OneDtype):
         return np.asarray(np.frompyfunc(term, 1, 1)(value.detach().double().numpy()))
 
     def program(self, result: Any, assigned: Mapping[str, Any]) -> Program | None:
-        """The program that ends in this result and this memory, or None and an obstacle."""
+        """The program that ends in this result and this memory, or None and an obstacle.
+
+        A result with a last axis is assigned to the entries of F.
+        """
         try:
-            program = flatten(
-                self._terms(result).item(), {key: self._terms(new).item() for key, new in assigned.items()}
-            )
+            new: dict[str, Term] = {}
+            for name, value in assigned.items():
+                new |= self._entries(name, value, self._widths.get(name))
+            returned = self._entries("F", result, self._widths.get("result"))
+            program = flatten(next(iter(returned.values())), new | returned if "result" in self._widths else new)
         except (TypeError, ValueError):
             self.obstacle = self.obstacle or "a result that torch did not compute from the inputs"
             return None
         return None if self._escaped or program.reads(_UNKNOWN) else program
+
+    def _entries(self, name: str, value: Any, width: int | None) -> dict[str, Term]:
+        names = entries_of(name, width)
+        return dict(zip(names, np.broadcast_to(self._terms(value).ravel(), len(names)), strict=True))
 
 
 def _address(tensor: torch.Tensor) -> int:

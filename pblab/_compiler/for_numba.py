@@ -1,6 +1,8 @@
 """A rule's programs as Python for Numba, one function for each method.
 
 Each takes `values`, which holds the SLOTS, then the memory of one number, then the constants of every program.
+Hidden units, and a target's teachers, have one such row after another. A method over the weights takes its unit's
+row. The others take the first, and have in it whatever is not per unit; they assign such a memory in every row.
 One over the weights also takes `weights`, `inputs`, and the memory per weight: that of a transform is in `shared`.
 
 | Function | Reads | Writes | Returns |
@@ -18,12 +20,12 @@ from typing import NamedTuple
 
 from pblab._compiler.intervals import constant_lines
 from pblab._compiler.passes import Passes
-from pblab._compiler.program import VECTOR_METHODS, Program, Step
+from pblab._compiler.program import VECTOR_METHODS, Program, Step, entries_of
 from pblab._compiler.transposition import transposed
 
 SLOTS = (
     *("J", "u", "T", "t", "omega", "theta", "lambda1", "lambda2", "F", "eta", "step", "seen", "N"),
-    *("shrink", "scale", "mistakes"),
+    *("shrink", "scale", "mistakes", "output", "y", "cluster"),
 )
 MEASURED_FIELD = "measured_field"
 MEASURED_INPUT = "measured_input"
@@ -38,22 +40,42 @@ class Symbols(NamedTuple):
     vectors: Sequence[str]
     shared: Sequence[str]  # the vectors of its transform
     shared_numbers: Sequence[str]  # those of `numbers` that are its transform's
+    width: int | None = None  # the number of rows
 
 
 def sources(programs: Mapping[str, Program], symbols: Symbols) -> dict[str, str]:
-    found = {}
-    places = {}
-    first = len(SLOTS) + len(symbols.numbers)
-    for method, program in programs.items():
-        places[method] = _places(program, symbols.numbers, first)
-        found[method] = _function(method, program, places[method], symbols)
-        first += len(program.constants)
+    places = _all_places(programs, symbols)
+    found = {method: _function(method, program, places[method], symbols) for method, program in programs.items()}
+    if "output" in programs:
+        output = programs["output"]
+        before = [*_loads(output, places["output"]), *output.lines("numba"), f"answer = {output.result}"]
+        after = [f"values[{SLOTS.index('output')}] = answer"]
+        found["forward"] = _function("forward", programs["forward"], places["forward"], symbols, before, after)
     if "measured_weights" in programs or "transform_input" in programs:
         field = _with_field(programs.get("measured_weights", _STUDENT))
         found[MEASURED_FIELD] = _function(MEASURED_FIELD, field, places.get("measured_weights", {}), symbols)
     if "measured_weights" in programs and (shared := _measured_input(programs["measured_weights"], symbols)):
         found[MEASURED_INPUT] = _function(MEASURED_INPUT, shared, places["measured_weights"], symbols)
     return found
+
+
+def _all_places(programs: Mapping[str, Program], symbols: Symbols) -> dict[str, dict[str, int]]:
+    """For each method, where `values` has each name."""
+    constants = [repr(value) for program in programs.values() for value in program.constants]
+    first = len(SLOTS) + len(symbols.numbers)
+    rows = {}
+    for place, name in enumerate((*SLOTS, *symbols.numbers)):
+        for k, entry in enumerate(entries_of(name, symbols.width)):
+            rows[entry] = place + k * (first + len(constants))
+    places = {}
+    offset = 0
+    for method, program in programs.items():
+        places[method] = _places(program, symbols.numbers, first + offset) | rows
+        # With one place for equal constants, what `forward` repeats of `output` is computed once.
+        if "output" in programs and method in ("output", "forward"):
+            places[method] |= {f"c{k}": first + constants.index(repr(x)) for k, x in enumerate(program.constants)}
+        offset += len(program.constants)
+    return places
 
 
 def _measured_input(measured: Program, symbols: Symbols) -> Program | None:
@@ -97,7 +119,14 @@ def _with_field(measured: Program) -> Program:
     return dataclasses.replace(measured, steps=measured.steps + steps, result="field")
 
 
-def _function(method: str, program: Program, places: Mapping[str, int], symbols: Symbols) -> str:
+def _function(
+    method: str,
+    program: Program,
+    places: Mapping[str, int],
+    symbols: Symbols,
+    before: Sequence[str] = (),
+    after: Sequence[str] = (),
+) -> str:
     if method in WITH_VECTORS:
         program = program.without_tests_of_truth()
         head = f"{method}(values, weights, inputs, memory, shared, count, width)"
@@ -107,8 +136,12 @@ def _function(method: str, program: Program, places: Mapping[str, int], symbols:
         head = "rule(values)" if method == "forward" else f"{method}(values)"
         steps = program.lines("numba")
         result = program.result
-    stores = [f"values[{places[name]}] = {value}" for name, value in program.assignments if name in places]
-    return _definition(head, [*_loads(program, places), *steps, *stores, f"return {result}"])
+    stores = []
+    for name, value in program.assignments:
+        in_every_row = name in symbols.numbers and method not in WITH_VECTORS
+        entries = entries_of(name, symbols.width if in_every_row else None)
+        stores += [f"values[{places[entry]}] = {value}" for entry in entries if entry in places]
+    return _definition(head, [*before, *_loads(program, places), *steps, *stores, *after, f"return {result}"])
 
 
 def _over_weights(method: str, program: Program, symbols: Symbols) -> list[str]:
@@ -133,4 +166,5 @@ def _places(program: Program, numbers: Sequence[str], first_constant: int) -> di
 
 
 def _loads(program: Program, places: Mapping[str, int]) -> list[str]:
-    return [f"{name} = real(values[{place}])" for name, place in places.items() if program.reads(name)]
+    read = program.operands
+    return [f"{name} = real(values[{place}])" for name, place in places.items() if name in read]

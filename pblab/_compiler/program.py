@@ -55,6 +55,11 @@ OPERATORS: dict[str, Operator] = {
 }
 
 
+def entries_of(name: str, width: int | None) -> list[str]:
+    """In a program, the names of a value that may have a last axis."""
+    return [f"{name}_{k}" for k in range(width)] if width else [name]
+
+
 class Step(NamedTuple):
     target: str
     operator: str  # of the table, or "sum" over the weights

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._core.labels import Class, listing, positive_classes
+from pblab._core.labels import listing, positive_classes
 from pblab._core.problem import MAX_TRAINING_SET
 from pblab._core.table import Table
 from pblab._core.validation import Floats, Integers, as_list, one_of, real, require_memory, warn, whole
 
 ORDERS = ("random", "shuffled", "given")
 MAX_THEORY_N = 5000  # the eigenvectors then take about half a minute, and the matrices 1.6 GB
+_TITLES = ("training", "test")
 _DOMINANT = 0.99  # a column's share of the inputs' square. The wine data's largest true input has 0.98
 _BLOCK = 2**20  # numbers that are handled at once, so that no step needs another copy of the matrix
 _ROWS_AT_ONCE = 4096  # likewise for a covariance, whose products need many rows to be fast
@@ -39,9 +40,10 @@ class Data:
             "random" draws with replacement.
         split: The seed of the shuffle that sets the share `test` aside.
         keep: Columns, by name or index, that are inputs although they number the rows. Any other such is refused.
+        regression: The labels are real numbers, and are taken as they are. An error is then half the mean square.
 
     Attributes:
-        inputs, labels, test_inputs, test_labels: Read-only float64 arrays, as the rules see them. Labels are ±1.
+        inputs, labels, test_inputs, test_labels: Read-only float64 arrays, as the rules see them.
         N: The number of inputs.
         mean: The mean training input, and `bias` its length over the inputs' root mean square length.
         unit: The number by which the inputs were divided.
@@ -51,6 +53,7 @@ class Data:
     """
 
     _notes: tuple[str, ...] = ()
+    regression = False
 
     def __init__(
         self,
@@ -64,21 +67,18 @@ class Data:
         order: str = "shuffled",
         split: int = 0,
         keep: Any = (),
+        regression: bool = False,
     ) -> None:
         self.order = one_of("order", order, ORDERS)
         self.name = "data"
+        self.regression = bool(regression)
         self._intercept = bool(intercept)
         kept = as_list(keep)
         table = _as_table("The inputs", inputs, labels, kept)
         table.require_no_row_numbers(kept)
         training, *held = parts = _parts(table, test, whole("split", split, 0, 2**32 - 1), kept)
-        chosen = positive_classes(table.labels.found(), positive)
-        _warn_of_none(table.labels.found(), chosen)
-
         self._count = training.rows.size
-        self._signs = np.concatenate([part.table.labels.signs(chosen)[part.rows] for part in parts])
-        if abs(self.labels.sum()) == self._count:
-            raise ValueError("The training part has one class only. Give both classes, or a smaller test share.")
+        self._signs, about_labels = _real_labels(parts, positive) if regression else _two_classes(parts, positive)
         width = table.inputs.shape[1]
         self._matrix = np.empty((self._signs.size, width + 1 if intercept else width))
         self._matrix[:, width:] = 1
@@ -86,7 +86,7 @@ class Data:
         for part in held:
             part.copy_to(self._features[self._count :])
         self._finish(scale)
-        self._notes = (*_decisions(parts, chosen), *self._dominant_column(table))
+        self._notes = (*_decisions(parts), *about_labels, *self._dominant_column(table))
 
     @classmethod
     def read(
@@ -112,9 +112,8 @@ class Data:
 
         test_file = options.pop("test") if isinstance(options.get("test"), str | os.PathLike) else None
         keep = as_list(options.get("keep"))
-        table, *others = read_tables(
-            path, test_file, label=label, drop=as_list(drop), header=header, keep=keep, decimal=decimal
-        )
+        choices = {"label": label, "drop": as_list(drop), "header": header, "keep": keep, "decimal": decimal}
+        table, *others = read_tables(path, test_file, **choices, regression=bool(options.get("regression")))
         if others:
             options["test"] = (others[0], others[0].labels)
         data = cls(table, table.labels, **options)
@@ -126,6 +125,8 @@ class Data:
 
         If these data have a test part, the twin has one of `count` examples with that part's moments.
         """
+        if self.regression:
+            raise ValueError("A twin has the moments of two classes, and these data have real labels.")
         count = whole("count", count, 2, MAX_TRAINING_SET)
         require_memory(48.0 * count * self.N, f"A twin of {count:,} examples", "Lower the count.")
         generator = np.random.default_rng(whole("seed", seed, 0, 2**64 - 1))
@@ -256,21 +257,42 @@ def _parts(table: Table, test: Any, split: int, keep: list[str | int]) -> list[_
     return [_Part(table, rows[~is_test]), _Part(table, rows[is_test])]
 
 
-def _warn_of_none(found: set[Class], chosen: set[Class]) -> None:
+def _two_classes(parts: list[_Part], positive: Any) -> tuple[Floats, list[str]]:
+    """The labels of all parts, and what there is to say of them. So does the next."""
+    for table, _ in parts[1:]:
+        table.require_classes_of(parts[0].table)
+    found = parts[0].table.labels.found()
+    chosen = positive_classes(found, positive)
     if "none" in found - chosen and len(found) > 2:
         warn("The label 'none' counts as a class, and is −1. If it stands for a missing label, remove those rows.")
+    signs = [table.labels.signs(chosen)[rows] for table, rows in parts]
+    if abs(signs[0].sum()) == signs[0].size:
+        raise ValueError("The training part has one class only. Give both classes, or a smaller test share.")
+    notes = []
+    for title, (table, rows), own in zip(_TITLES, parts, signs, strict=False):
+        present = table.labels.found(rows)
+        share = (own > 0).mean()
+        plus, minus = (listing(each) or "no label" for each in (present & chosen, present - chosen))
+        notes.append(f"{title} classes: {share:.1%} are +1 ({plus}) and {1 - share:.1%} are −1 ({minus})")
+    return np.concatenate(signs), notes
 
 
-def _decisions(parts: list[_Part], chosen: set[Class]) -> Iterator[str]:
+def _real_labels(parts: list[_Part], positive: Any) -> tuple[Floats, list[str]]:
+    if positive is not None:
+        raise ValueError("positive chooses among classes, and regression takes real labels. Leave one of them out.")
+    labels = [table.real_labels()[rows] for table, rows in parts]
+    notes = [
+        f"{title} labels: real, from {own.min():.6g} to {own.max():.6g}, with the mean {own.mean():.6g}"
+        for title, own in zip(_TITLES, labels, strict=False)
+    ]
+    return np.concatenate(labels), notes
+
+
+def _decisions(parts: list[_Part]) -> Iterator[str]:
     training = parts[0].table
     yield from training.notes
     if parts[-1].table is not training:
         yield from (f"test part, {note}" for note in parts[-1].table.notes)
-    for title, (table, rows) in zip(("training", "test"), parts, strict=False):
-        found = table.labels.found(rows)
-        share = (table.labels.signs(chosen)[rows] > 0).mean()
-        positive, negative = (listing(each) or "no label" for each in (found & chosen, found - chosen))
-        yield f"{title} classes: {share:.1%} are +1 ({positive}) and {1 - share:.1%} are −1 ({negative})"
 
 
 def _normal_rows(
@@ -294,8 +316,8 @@ def without_test_part(data: Data, validation: float, seed: int) -> Data:
     """The training rows at their present scale, with the share `validation` of each class as a new test part."""
     shuffle = np.random.default_rng(seed).permutation(data._count)
     is_held = np.zeros(data._count, bool)
-    for label in (-1, 1):
-        rows = shuffle[data.labels[shuffle] == label]
+    classes = [shuffle] if data.regression else [shuffle[data.labels[shuffle] == label] for label in (-1, 1)]
+    for rows in classes:
         is_held[rows[: min(round(validation * rows.size), rows.size - 1)]] = True
     if validation and not is_held.any():
         raise ValueError(f"validation is {validation}, which holds out none of the {data._count:,} training rows.")

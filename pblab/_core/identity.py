@@ -3,6 +3,7 @@
 import ast
 import textwrap
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -24,7 +25,11 @@ def differences(stored: RunSpec, new: RunSpec) -> Iterator[str]:
             advice = f" (to carry on, give the order {there})" if name == "order" and there and here else ""
             yield f"{name} is {there} there and {here} here{advice}"
     yield from _differences_of_rule(stored, new)
-    if _both_have_schedules(stored, new) and not _same_schedule(stored, new):
+    if stored.target and stored.target == new.target and not _same_code("target", stored, new):
+        yield f"the target {new.target} was edited, or reads other values"
+    if stored.input_function and new.input_function and not _same_code("input_function", stored, new):
+        yield "the function that makes the inputs was edited, or reads other values"
+    if _both_have_schedules(stored, new) and not _same_code("eta", stored, new):
         yield f"the schedule of eta differs ({stored.eta} there, {new.eta} here)"
 
 
@@ -64,11 +69,10 @@ def _same_rule(stored: RunSpec, new: RunSpec) -> bool:
     return _same(stored.identity["rule"], new.identity["rule"], rounding, _same_versions(stored, new), same_text)
 
 
-def _same_schedule(stored: RunSpec, new: RunSpec) -> bool:
-    assert stored.identity and new.identity
-    old, now = stored.identity["eta"], new.identity["eta"]
-    assert old and now
-    return _same(old, now, _ROUNDING["float64"], _same_versions(stored, new), same_text=True)  # none is stored
+def _same_code(name: str, stored: RunSpec, new: RunSpec) -> bool:
+    """Of a function whose text is not compared."""
+    old, now = (cast(dict[str, Fingerprint], spec.identity)[name] for spec in (stored, new))
+    return _same(old, now, _ROUNDING["float64"], _same_versions(stored, new), same_text=True)
 
 
 def _same_versions(stored: RunSpec, new: RunSpec) -> bool:

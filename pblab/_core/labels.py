@@ -19,6 +19,7 @@ _MISSING = frozenset(
 )
 _MISSING_AMONG_NUMBERS = frozenset({"none", "missing", "-", "--", "–", "—", "."})  # among words these may be classes
 _MOST_LISTED = 12
+FOR_REAL_LABELS = "For real labels, give regression=True or --regression."
 _COLUMN = "In a table, the labels are the last column unless label names another."
 
 
@@ -82,7 +83,8 @@ def positive_classes(found: set[Class], positive: Any) -> set[Class]:
     if positive is None:
         if len(found) > 2:
             raise ValueError(
-                f"There are {len(found):,} labels: {listing(found)}. Say with positive which of them are +1. {_COLUMN}"
+                f"There are {len(found):,} labels: {listing(found)}. Say with positive which of them are +1. "
+                f"{FOR_REAL_LABELS} {_COLUMN}"
             )
         return {max(found, key=_place)}
     is_single = isinstance(positive, str | bytes) or getattr(positive, "ndim", None) == 0

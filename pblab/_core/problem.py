@@ -1,74 +1,133 @@
 """What is learned, and from where."""
 
 import math
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from pblab._core.validation import not_negative, one_of, real, whole
+import numpy as np
+
+from pblab._core.gaussian import Gaussian, require_fit
+from pblab._core.validation import not_negative, one_of, real, real_or_tuples, whole
 
 _ROUNDING = 1e-12
 MAX_TRAINING_SET = 2**31 - 1
+MAX_UNITS = 64  # of a student, and of teachers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """A teacher B of length 1 that labels inputs of N independent entries.
+    """Inputs of N entries, and a teacher B of length 1 whose field y = B·ξ decides the label.
 
     Attributes:
         N: The number of inputs, from 3 to 10¹².
         bias: The mean a of each entry, with |a| < 1. The bias vector is A = a(1, …, 1).
-        lambda2: The teacher's overlap B·A. None draws a random teacher for each run.
-        noise: The probability that a label is flipped, from 0 to ½.
-        inputs: "binary" for entries ±1, or "gaussian" for normal entries of the same mean and variance.
+        lambda2: The teacher's overlap B·A, or one for each teacher. None draws random teachers for each run.
+        noise: The probability that a label is flipped, from 0 to ½. On real labels, their noise's standard deviation.
+        inputs: "binary" for entries ±1, "gaussian" for normal entries of the same mean and variance σ² = 1 − a², or a
+            `Gaussian`. A function f of N standard normal numbers, on the last axis, gives the inputs A + σf(z).
         training_set: A number p of examples, from which every step draws. None gives a fresh example for each step.
-        drift: The rate δ at which the teacher turns at random. It keeps its length and λ₂.
+        drift: The rate δ at which each teacher turns at random. It keeps its length and λ₂.
+        target: A torch function of y, its name or the path of its file. It may declare the keyword-only inputs t and
+            cluster. By default it is y, or the sum over the teachers.
+        target_parameters: Values for that function's arguments with defaults.
+        teachers: A number M of orthonormal teachers. y then has a last axis of M.
+        regression: The label is the target itself, and an error is half the mean square. Otherwise it is the sign.
     """
 
     N: int = 1000
     bias: float = 0.0
-    lambda2: float | None = None
+    lambda2: Any = None
     noise: float = 0.0
-    inputs: str = "binary"
+    inputs: Any = "binary"
     training_set: int | None = None
     drift: float = 0.0
+    target: Any = None
+    target_parameters: Mapping[str, Any] | None = field(default=None, hash=False)
+    teachers: int | None = None
+    regression: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "N", whole("N", self.N, 3, 10**12))
         object.__setattr__(self, "bias", real("bias", self.bias))
-        object.__setattr__(self, "noise", real("noise", self.noise))
         object.__setattr__(self, "drift", not_negative("drift", self.drift))
-        one_of("inputs", self.inputs, ("binary", "gaussian"))
         if self.training_set is not None:
             object.__setattr__(self, "training_set", whole("training_set", self.training_set, 1, MAX_TRAINING_SET))
+        if self.teachers is not None:
+            object.__setattr__(self, "teachers", whole("teachers", self.teachers, 1, min(MAX_UNITS, self.N - 1)))
         if abs(self.bias) >= 1:
             raise ValueError(f"bias is {self.bias}, but it is the mean of entries ±1: choose -1 < bias < 1.")
-        if not 0 <= self.noise <= 0.5:
+        self._check_inputs()
+        self._check_labels()
+        if self.lambda2 is not None:
+            self._check_lambda2()
+
+    def _check_inputs(self) -> None:
+        if isinstance(self.inputs, Gaussian):
+            require_fit(self.inputs, self.N, self.teachers or 1)
+            if self.inputs == Gaussian():
+                object.__setattr__(self, "inputs", "gaussian")
+        elif isinstance(self.inputs, str):
+            one_of("inputs", self.inputs, ("binary", "gaussian"))
+        elif not callable(self.inputs) or isinstance(self.inputs, type):
+            allowed = "binary, gaussian, a pblab.Gaussian(...) or a function of z"
+            raise ValueError(f"inputs is {self.inputs!r:.60}, but must be {allowed}.")
+
+    def _check_labels(self) -> None:
+        if not isinstance(self.regression, bool | np.bool_):
+            raise ValueError(f"regression is {self.regression!r:.60}, but must be True or False.")
+        object.__setattr__(self, "regression", bool(self.regression))
+        object.__setattr__(self, "noise", (not_negative if self.regression else real)("noise", self.noise))
+        if not (self.regression or 0 <= self.noise <= 0.5):
             raise ValueError(f"noise is {self.noise}, but must be a probability from 0 to 0.5. For 10%, give 0.1.")
-        if self.lambda2 is None:
-            return
-        object.__setattr__(self, "lambda2", real("lambda2", self.lambda2))
-        if abs(self.lambda2) > bias_length(self) * (1 + _ROUNDING):
+        if not (self.target is None or callable(self.target) or isinstance(self.target, str | os.PathLike)):
+            raise ValueError(f"target is {self.target!r:.60}, but must be a function of y, a name or a .py file.")
+        if not isinstance(self.target_parameters, Mapping | None):
+            raise ValueError(f"target_parameters is {self.target_parameters!r:.60}, but must map names to values.")
+        if self.target_parameters and self.target is None:
+            raise ValueError("target_parameters is given, but there is no target.")
+        object.__setattr__(self, "target_parameters", dict(self.target_parameters or {}) or None)
+
+    def _check_lambda2(self) -> None:
+        object.__setattr__(self, "lambda2", real_or_tuples("lambda2", self.lambda2))
+        M = self.teachers or 1
+        if np.shape(self.lambda2) not in ((), (self.teachers,)):
             raise ValueError(
-                f"lambda2 is {self.lambda2}, but |B·A| is at most |bias|·√N = {bias_length(self):.6g}. "
+                f"lambda2 is {self.lambda2}, but teachers is {self.teachers}. Give one number, or one for each teacher."
+            )
+        if M == 1:
+            object.__setattr__(self, "lambda2", float(np.ravel(self.lambda2)[0]))
+        if math.hypot(*np.broadcast_to(self.lambda2, M)) > bias_length(self) * (1 + _ROUNDING):
+            size = "|B·A|" if M == 1 else f"over {M} orthonormal teachers the root of the sum of (B·A)²"
+            raise ValueError(
+                f"lambda2 is {self.lambda2}, but {size} is at most |bias|·√N = {bias_length(self):.6g}. "
                 "Lower |lambda2|, raise |bias|, or leave lambda2 out for a random teacher."
             )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Start:
-    """The student J before its first example. Every run meets Q = J·J, R = J·B and S = J·A exactly."""
+    """The student J before its first example. Every run meets Q = J·J, R = J·B and S = J·A exactly.
 
-    Q: float = 1.0
-    R: float = 0.0
-    S: float = 0.0
+    With K units and M teachers they may be arrays [K, K], [K, M] and [K]. A number then stands for the diagonal.
+    """
+
+    Q: Any = 1.0
+    R: Any = 0.0
+    S: Any = 0.0
 
     def __post_init__(self) -> None:
         for name in "QRS":
-            object.__setattr__(self, name, real(f"The start's {name}", getattr(self, name)))
-        if self.Q < 0:
+            object.__setattr__(self, name, real_or_tuples(f"The start's {name}", getattr(self, name)))
+        Q = np.array(self.Q)
+        if Q.ndim and not (Q.ndim == 2 and Q.shape == Q.T.shape and np.allclose(Q, Q.T, rtol=_ROUNDING, atol=0)):
+            raise ValueError(f"The start's Q is {self.Q}, but must be a number or a symmetric matrix.")
+        if (Q.diagonal() if Q.ndim else Q).min() < 0:
             raise ValueError(f"The start's Q is {self.Q}, but it is a squared length: choose Q ≥ 0.")
-        if abs(self.R) > math.sqrt(self.Q) * (1 + _ROUNDING):
+        if np.abs(self.R).max() > math.sqrt(Q.max()) * (1 + _ROUNDING):
             raise ValueError(
-                f"The start's R is {self.R}, but |R| is at most √Q = {math.sqrt(self.Q):.6g}. Lower |R| or raise Q."
+                f"The start's R is {self.R}, but |R| is at most √Q = {math.sqrt(Q.max()):.6g}. Lower |R| or raise Q."
             )
 
 

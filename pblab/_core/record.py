@@ -15,6 +15,7 @@ from pblab._core.validation import Arrays, Floats, Integers, one_of
 OBJECTIVES = ("E_g", "E_online")  # what tuning and training can lower
 QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")  # that every source gives
 ONLINE = ("mistakes", "E_online")
+SAMPLING = "E_g_sampling"  # recorded for real labels, where it does not follow from E_g
 NEED_A_TEACHER = ("R", "omega", "theta")
 
 Kind = TypeVar("Kind", bound="Record")
@@ -112,11 +113,13 @@ def validity_of(theory: Record) -> Validity:
 def sampling_error(curves: Record) -> Floats | None:
     """Of the mean test error at each time: how far other test rows would move it. None without a test part.
 
-    It is the binomial one. An error of 0 or 1 counts as one row from there, since it is no more certain.
+    For labels ±1 it is the binomial one. An error of 0 or 1 counts as one row from there, since it is no more certain.
     """
     rows = spec_of(curves).test_set
     if not rows:
         return None
+    if SAMPLING in curves.arrays:
+        return curves.mean(SAMPLING)
     error = np.clip(curves.mean("E_g"), min(1 / rows, 0.5), max(1 - 1 / rows, 0.5))
     return np.asarray(np.sqrt(error * (1 - error) / rows))
 
@@ -150,12 +153,18 @@ def _by_entry(arrays: Arrays) -> Arrays:
     found = {}
     for name, rows in arrays.items():
         for index in np.ndindex(rows.shape[2:]):
-            found[f"{name}[{','.join(map(str, index))}]" if index else name] = rows[(..., *index)]
+            found[entry_name(name, index)] = rows[(..., *index)]
     return found
+
+
+def entry_name(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{','.join(map(str, index))}]" if index else name
 
 
 def series_name(curves: Record, name: str) -> str:
     """A memory goes by its own name too, unless a quantity has it."""
+    if isinstance(name, str) and name in curves.arrays:
+        return name
     known = curves.arrays | series(curves)
     if isinstance(name, str) and name not in known and f"memory/{name}" in known:
         return f"memory/{name}"
@@ -163,7 +172,16 @@ def series_name(curves: Record, name: str) -> str:
 
 
 def _rows_of(curves: Record, key: str) -> Floats:
-    return curves.arrays[key] if key in curves.arrays else series(curves)[key]
+    return curves.E_online if key == "E_online" else _entry(curves.arrays, key)
+
+
+def _entry(arrays: Arrays, key: str) -> Floats:
+    """By an array's name, or an `entry_name`."""
+    if key in arrays:
+        return arrays[key]
+    name, _, index = key.removesuffix("]").rpartition("[")
+    places: Any = (..., *map(int, index.split(",")))
+    return np.asarray(arrays[name][places])
 
 
 def mean_of(curves: Record, key: str) -> Floats:
@@ -174,7 +192,8 @@ def mean_of(curves: Record, key: str) -> Floats:
 def std_of(curves: Record, key: str) -> Floats:
     rows = _rows_of(curves, key)
     if curves.is_theory:
-        within = (curves._spread | spreads(curves)).get(key, np.nan * rows)
+        has_spread = key.partition("[")[0] in curves._spread
+        within = _entry(curves._spread, key) if has_spread else np.nan * rows
         return np.hypot(root_mean_square(within), root_mean_square(rows - rows.mean(axis=0)))
     if len(rows) == 1:
         return np.full(rows.shape[1:], np.nan)
@@ -209,11 +228,21 @@ def is_outdated(theory: Record) -> bool:
     return validity.revision < REVISION and bool(spec.on_data or validity.no_theory or "weight" in spec.memory.values())
 
 
-def quantities_on_data(Q: Floats, S: Floats, E_g: Floats) -> dict[str, Floats]:
-    J = np.sqrt(Q)
-    unknown = np.full(Q.shape, np.nan)
-    known = {"Q": Q, "S": S, "E_g": E_g, "J": J, "lambda1": S / np.where(Q == 0, np.inf, J)}
-    return {name: known.get(name, unknown) for name in QUANTITIES}
+def quantities_with(E_g: Floats, Q: Floats, S: Floats, R: Floats | None = None) -> dict[str, Floats]:
+    """Every quantity, from overlaps that may have axes of units and of teachers. Data have no R."""
+    squares = squared_lengths(Q)
+    J = np.sqrt(squares)
+    length = np.where(squares == 0, np.inf, J)
+    known = {"Q": Q, "S": S, "E_g": E_g, "J": J, "lambda1": S / length}
+    if R is not None:
+        omega = np.clip(R / (length[..., None] if R.ndim > S.ndim else length), -1, 1)
+        known |= {"R": R, "omega": omega, "theta": np.arccos(omega)}
+    return {name: known.get(name, np.full(E_g.shape, np.nan)) for name in QUANTITIES}
+
+
+def squared_lengths(Q: Floats) -> Floats:
+    """Of each unit, from Q as [runs, times] or [runs, times, K, K]."""
+    return np.diagonal(Q, 0, 2, 3) if Q.ndim == 4 else Q
 
 
 def at_columns(curves: Kind, columns: Integers | slice) -> Kind:

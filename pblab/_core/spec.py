@@ -4,10 +4,12 @@ import dataclasses
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
+from pblab._core.gaussian import Gaussian, clusters_label, spectrum_label
 from pblab._core.problem import Problem, Start
 from pblab._core.support import Needs
+from pblab._core.validation import as_tuples
 
 Fingerprint = dict[str, Any]
 
@@ -15,6 +17,8 @@ Fingerprint = dict[str, Any]
 class Identity(TypedDict):
     rule: Fingerprint
     eta: Fingerprint | None  # of a schedule
+    target: NotRequired[Fingerprint]
+    input_function: NotRequired[Fingerprint]
 
 
 class Column(enum.Enum):
@@ -62,7 +66,9 @@ class RunSpec:
 
     Attributes:
         source: The rule's own text.
-        memory: "run" or "weight" for each of the rule's.
+        memory: "run", "unit" or "weight" for each of the rule's.
+        inputs: "binary", "gaussian", "function" or "data".
+        spectrum, clusters, input_function, target: A few words for each.
         eta: The number, or a few words for a schedule.
         student, teacher, data: Digests of what was given.
         test_set: The number of test rows, which the digest of the data covers.
@@ -76,21 +82,31 @@ class RunSpec:
     formula: str = _unlisted("", blocks_resume=False)
     source: str = _unlisted("", blocks_resume=False)
     memory: Mapping[str, str] = _unlisted()
+    units: int | None = _unlisted(optional=True, need="hidden units")
 
     N: int = _column(Problem.N, axis=True)
     bias: float = _column(Problem.bias, axis=True, need="a bias")
-    lambda2: float | None = _column(Problem.lambda2, axis=True)
+    lambda2: Any = _column(Problem.lambda2, axis=True)
     noise: float = _column(Problem.noise, axis=True, need="label noise")
     eta: float | str = _column(1.0, axis=True)
-    Q0: float = _column(Start.Q)
-    R0: float = _column(Start.R)
-    S0: float = _column(Start.S)
+    Q0: Any = _column(Start.Q)
+    R0: Any = _column(Start.R)
+    S0: Any = _column(Start.S)
     runs: range | None = _column(optional=True)
     seed: int | None = _column(optional=True)
     engine: str | None = _column(optional=True)
     dtype: str | None = _column(optional=True, need="{}")
 
     inputs: str = _setting(Problem.inputs, axis=True, need="{} inputs")
+    spectrum: str | None = _setting(optional=True, need="a spectrum")
+    clusters: str | None = _setting(optional=True, need="clusters")
+    input_function: str | None = _setting(optional=True, need=None)
+    target: str | None = _setting(optional=True, axis=True, need="a target")
+    target_parameters: Mapping[str, Any] | None = _unlisted(optional=True)
+    target_source: str | None = _unlisted(optional=True, blocks_resume=False)
+    teachers: int | None = _setting(optional=True, axis=True, need="an axis of teachers")
+    regression: bool = _setting(False, axis=True, need="real labels")
+    batch: int = _setting(1, axis=True, need="mini-batches")
     training_set: int | None = _setting(Problem.training_set, axis=True, need="a finite training set")
     drift: float = _setting(Problem.drift, axis=True, need="a drifting teacher")
     weight_decay: float = _setting(0.0, axis=True, need="weight decay")
@@ -112,6 +128,8 @@ class RunSpec:
     def __post_init__(self) -> None:
         for name in ("parameters", "memory"):
             object.__setattr__(self, name, getattr(self, name) or {})
+        for name in ("lambda2", "Q0", "R0", "S0"):
+            object.__setattr__(self, name, as_tuples(getattr(self, name)))
 
     @classmethod
     def from_meta(cls, meta: Mapping[str, Any]) -> Self:
@@ -142,8 +160,25 @@ class RunSpec:
         assert self.runs is not None
         return self.runs
 
+    @property
+    def all_parameters(self) -> dict[str, Any]:
+        """The rule's and the target's, for tables."""
+        return {**self.parameters, **{f"target.{name}": x for name, x in (self.target_parameters or {}).items()}}
+
+    @property
+    def not_held(self) -> str | None:
+        """In words, what decides the run but is not stored with it."""
+        parts = {
+            self.other_source: self.other_source,
+            "the data": self.data,
+            "a given student": self.student,
+            "a spectrum or centres": self.spectrum or self.clusters,
+            "the code of a target or of inputs": self.target or self.input_function,
+        }
+        return next((words for words, is_used in parts.items() if is_used), None)
+
     def problem(self) -> Problem:
-        """Of a run that is not on data."""
+        """Of a run that holds all of it."""
         return Problem(**{name: getattr(self, name) for name in PROBLEM_FIELDS if name in ROLES}, **self.further or {})
 
     def start(self) -> Start:
@@ -197,4 +232,7 @@ def settings_of(problem: Problem) -> dict[str, Any]:
             settings[field.name] = value
         elif value != field.default:
             further[field.name] = value
+    if isinstance(problem.inputs, Gaussian):
+        labels = {"spectrum": spectrum_label(problem.inputs), "clusters": clusters_label(problem.inputs)}
+        settings |= {"inputs": "gaussian", **labels}
     return settings | {"further": further or None}

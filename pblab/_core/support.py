@@ -6,6 +6,19 @@ from typing import Protocol, TypeVar
 
 Needs = dict[str, str]  # by name, each in words for a message
 
+# Groups of needs that several engines meet whole.
+LABELS = ("noise", "target", "teachers", "regression")
+MODEL = (
+    *LABELS,
+    *("bias", "inputs=gaussian", "inputs=function", "spectrum", "clusters", "training_set", "teacher"),
+    *("drift", "several drifting teachers"),
+)
+DATA = ("data", "regression", "order=random", "order=shuffled", "order=given")
+STEPS = ("schedule", "weight_decay", "batch", "dtype=float64", "dtype=float32")
+SCALAR_RULES = ("t", "omega", "theta", "lambda1", "lambda2", "memory", "update_memory", "delta", "output", "units")
+VECTOR_RULES = ("memory per weight", "transform_input", "update_weights", "measured_weights")
+GIVEN_STUDENTS = ("student", "several students")
+
 
 class Unsupported(ValueError):
     """The message completes a sentence about an engine or a solver."""

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pblab._core.labels import Labels, listing
-from pblab._core.validation import Integers, as_array, require_memory, shortened, suggestion
+from pblab._core.labels import FOR_REAL_LABELS, Labels, listing
+from pblab._core.validation import Floats, Integers, as_array, require_memory, shortened, suggestion
 
 _INDEX_NAME = re.compile(r"(Unnamed: \d+(\.\d+)*)?")  # pandas writes none, and gives it this one when it reads
 # Under these names pandas and R keep an index as a column, but so might a user name an input.
@@ -147,15 +147,26 @@ class Table:
     def column_name(self, column: int) -> str:
         return self.names[column] if self.names else str(self._index(column))
 
-    def matched_to(self, training: Self) -> Self:
-        """As a test part: with the training part's columns, by name if both have names, and no label that is new."""
+    def real_labels(self) -> Floats:
+        words = {name for name in self.labels.classes if not isinstance(name, float)}
+        if (row := self.labels.first_row_of({*words})) is not None:
+            label = self.labels.classes[self.labels.places[row]]
+            raise ValueError(f"{self.where(row)}: the label is {label!r:.40}, but regression needs finite numbers.")
+        return np.array(self.labels.classes, np.float64)[self.labels.places]
+
+    def require_classes_of(self, training: Self) -> None:
+        """As a test part, it may have no label that is new."""
         known = training.labels.found()
         new = self.labels.first_row_of(set(self.labels.classes) - known)
         if new is not None:
             raise ValueError(
                 f"{self.where(new)}: the test part has the labels {listing(self.labels.found() - known)}, which the "
-                f"training part never has. That has {listing(known)}. Spell them alike, or remove those rows."
+                f"training part never has. That has {listing(known)}. Spell them alike, or remove those rows. "
+                f"{FOR_REAL_LABELS}"
             )
+
+    def matched_to(self, training: Self) -> Self:
+        """As a test part: with the training part's columns, by name if both have names."""
         if self.names and training.names and _are_comparable(self.names, training.names):
             return self._with_columns(training.names)
         if self.inputs.shape[1] != training.inputs.shape[1]:

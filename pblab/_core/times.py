@@ -10,8 +10,8 @@ from pblab._core.validation import Floats, as_array
 _PER_DECADE = 20
 
 
-def example_counts(times: ArrayLike, N: int) -> Floats:
-    """The whole number of examples at each time. One number stands for a logarithmic grid that ends on it."""
+def example_counts(times: ArrayLike, N: int, batch: int = 1) -> Floats:
+    """The examples at each time, in whole batches. One number stands for a logarithmic grid that ends on it."""
     try:
         given = as_array(times)
         if given.dtype.kind not in "iuf" or given.ndim > 1 or given.size == 0:
@@ -22,15 +22,19 @@ def example_counts(times: ArrayLike, N: int) -> Floats:
     bad = t[~((t >= 0) & (t <= 1e100))]
     if bad.size:
         raise ValueError(f"A time is {bad[0]}, but t = examples / N must be from 0 to 1e100.")
+    if batch > 1 and 0 < t.max() * N <= batch / 2:
+        raise ValueError(
+            f"batch is {batch:,}, but t = {t.max():g} is only {t.max() * N:,.0f} examples. Run for longer."
+        )
     if t.ndim == 0:
-        return _grid(float(t), N)
+        return _grid(float(t), N / batch) * batch
     drops = np.flatnonzero(np.diff(t) < 0)
     if drops.size:
         raise ValueError(f"times must rise, but {t[drops[0] + 1]:g} follows {t[drops[0]]:g}. Sort them.")
-    return np.rint(t * N)
+    return np.rint(t * (N / batch)) * batch
 
 
-def _grid(t_max: float, N: int) -> Floats:
+def _grid(t_max: float, N: float) -> Floats:
     first, last = (math.floor(_PER_DECADE * math.log10(t)) for t in (0.5 / N, max(t_max, 0.5 / N)))
     # Python's power, because NumPy's may differ in the last bit between processors.
     below = [10 ** (k / _PER_DECADE) for k in range(first, last + 1)]

@@ -51,6 +51,30 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
 
 
+def real_array(name: str, value: Any) -> Floats:
+    """A copy that cannot be changed."""
+    try:
+        array = as_array(value).astype(np.float64, casting="same_kind", order="C")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} is {value!r:.60}, but must be an array of real numbers.") from None
+    if not array.size:
+        raise ValueError(f"{name} has the shape {array.shape}, but must hold some numbers.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} has the entry {array[~np.isfinite(array)][0]}, but must be finite.")
+    array.flags.writeable = False
+    return array
+
+
+def as_tuples(value: Any) -> Any:
+    """Nested lists, so that they can be hashed."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value
+
+
+def real_or_tuples(name: str, value: Any) -> Any:
+    is_one = isinstance(value, str | bytes) or not np.iterable(value)
+    return real(name, value) if is_one else as_tuples(real_array(name, value).tolist())
+
+
 def as_list(given: Any) -> list[Any]:
     """Of none, one or several."""
     if given is None:

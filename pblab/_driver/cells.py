@@ -115,7 +115,7 @@ def _name(label: str, spec: RunSpec) -> str:
         others = {key: value for key, value in others.items() if key not in ("inputs", "training_set", *problem)}
     else:
         problem = {"N": spec.N, "bias": spec.bias, "lambda2": spec.lambda2, "noise": spec.noise}
-    pairs = [*spec.parameters.items(), *problem.items(), ("eta", spec.eta), *others.items()]
+    pairs = [*spec.all_parameters.items(), *problem.items(), ("eta", spec.eta), *others.items()]
     words = (f"{key}={'random' if value is None else value}".removesuffix(".0") for key, value in pairs)
     name = ",".join([label, *words])
     safe = folder_name(name)

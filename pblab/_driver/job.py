@@ -45,7 +45,7 @@ class Job:
         elsewhere: bool = False,
     ) -> Self:
         """A job that runs `elsewhere` may name a device that this machine lacks."""
-        counts = example_counts(times, setup.N)
+        counts = example_counts(times, setup.N, setup.batch_size)
         if counts[-1] > MAX_EXAMPLES:
             raise ValueError(
                 f"t = {counts[-1] / setup.N:g} is {counts[-1]:.3g} examples, but a run has at most 2**48. "
@@ -88,12 +88,13 @@ class Job:
 
     def memory(self) -> float:
         """Bytes at the peak."""
-        curves = len(self.batch.runs) * (_BYTES_A_RECORD * self.counts.size + _BYTES_A_RUN)
+        entries = self.setup.K * (self.setup.K + self.setup.M) / 2
+        curves = len(self.batch.runs) * (_BYTES_A_RECORD * entries * self.counts.size + _BYTES_A_RUN)
         return self.engine.kind.bytes_for_weights(self.batch) + curves
 
     def _require_memory(self, elsewhere: bool) -> None:
         size = f"{len(self.batch.runs):,} runs at N = {self.setup.N:,} with {self.counts.size:,} times"
-        require_memory(self.memory(), size, "Use fewer runs or times, a lower N, or the reduced engine.")
+        require_memory(self.memory(), size, "Use fewer runs or times, a lower N or batch, or the reduced engine.")
         if self.batch.device.type == "cuda" and not elsewhere:
             free = free_on_gpu(self.batch.device)
             require_memory(self.memory(), f"On the GPU, {size}", "Use fewer runs or a lower N.", free)
@@ -106,13 +107,13 @@ class Job:
                 raise ValueError(f"{name} has {len(rows)} rows, but there are {runs} runs. Give one, or one for each.")
         smallest, largest = limits_of_Q(setup.rule.dtype)
         with np.errstate(over="ignore"):
-            squares = [setup.start.Q] if setup.student is None else (setup.student**2).sum(1).tolist()
-        for Q in squares:
+            squares = np.diag(np.atleast_2d(setup.start.Q)) if setup.student is None else (setup.student**2).sum(-1)
+        for Q in squares.ravel().tolist():
             if Q and not smallest <= Q <= largest:
                 allowed = f"0 or from {smallest:.1g} to {largest:.1g}"
                 raise ValueError(f"The start's Q is {Q}, but in {setup.rule.dtype} it must be {allowed}.")
         if setup.student is None:
-            setup.source.require_start(setup.start, self.batch.lambda2())
+            setup.source.require_start(setup.start, setup.rule.units, self.batch.lambda2())
 
     def _require_schedule(self) -> None:
         """So that one that turns negative is refused now, and not after most of the work."""

@@ -23,9 +23,11 @@ def is_too_coarse(setup: LearningSetup, seen: int, now: dict[str, Floats], lambd
         return True
 
     # A typical weight's rounding, against the update for a typical mistake.
-    inputs = {**now, "t": np.full(lambda2.size, seen / N), "lambda2": lambda2, "T": np.ones(lambda2.size)}
+    J = now["J"]
+    runs = len(J)
+    inputs = {**now, "t": np.full(runs, seen / N), "lambda2": lambda2, "T": np.ones(runs)}
     inputs |= {memory.symbol: now[memory.record] for memory in rule.numbers}
-    field = now["J"] * np.fmin(now["theta"], 1) / 2
+    field = J / 2 if setup.has_axes else J * np.fmin(now["theta"], 1) / 2
     update = rate * np.max([np.abs(rule.on_arrays({**inputs, "u": u})) for u in (field, -field)], axis=0)
-    rounding = now["J"] / N**0.5 * _EPS
+    rounding = J / N**0.5 * _EPS
     return bool(((update > 0) & (rounding > _COARSE * update)).any())

@@ -77,7 +77,7 @@ def theory_of(
     setup = dataclasses.replace(batch.setup, rule=batch.setup.rule.in_float64())
     setup.require_unchanged()
     teachers = None
-    if setup.source.has_teacher:
+    if setup.source.has_teacher and not setup.has_axes:
         teachers = Teachers(lambda2, _given_starts(dataclasses.replace(batch, setup=setup, threads=0)))
     with over_cores(batch.threads, solved) as starmap:
         return solve_setup(setup, t, teachers=teachers, starmap=starmap, progress=progress)

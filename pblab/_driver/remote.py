@@ -55,7 +55,7 @@ def _runs_in_a_part(job: Job, workers: int) -> int:
     runs = len(job.batch.runs)
     if job.batch.device.type != "cpu":
         return runs
-    worthwhile = math.ceil(_PART_WORK / (job.engine.kind.work_per_example(job.setup.N) * max(job.last, 1)))
+    worthwhile = math.ceil(_PART_WORK / (job.engine.kind.work_per_example(job.setup) * max(job.last, 1)))
     if not job.engine.kind.is_compiled:  # its rounding depends on its batch, which must not depend on the cluster
         return max(worthwhile, _FEWEST_UNCOMPILED_RUNS)
     return max(worthwhile, math.ceil(runs / workers))
@@ -78,7 +78,7 @@ class Remote(Engine):
         self._state = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
         if all(sharing):
             self.sharing_key = (self._kind, size, batch.examples_key)
-        work = self._kind.work_per_example(batch.setup.N) * min(size, len(batch.runs))
+        work = self._kind.work_per_example(batch.setup) * min(size, len(batch.runs))
         if not self._kind.is_compiled:
             work *= _UNCOMPILED_SLOWDOWN
         self.shortest_slice = max(FEWEST_EXAMPLES, int(_PART_WORK / work))

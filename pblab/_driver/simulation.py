@@ -10,16 +10,18 @@ import numpy as np
 
 from pblab._core.normality import COUNTED_INPUTS, Cause
 from pblab._core.outcome import Failure, NonNormal, Outcome
-from pblab._core.record import Record, at_counts, outcome_of
+from pblab._core.record import Record, at_counts, outcome_of, squared_lengths
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._driver.job import Job
 from pblab._driver.precision import is_too_coarse
 from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records
+from pblab._engines.cpu.measuring import empty_records, needs_snapshots
 from pblab._results.curves import Curves
 
 _MAX_SNAPSHOTS = 2**22  # weights that a slice keeps for counting errors
 _LEAST_WIDTH = 64  # of a snapshot
 _MOST_GROWTH = 8  # of a slice over the last
+_LARGE_Q = 1e30  # in either dtype a run diverges only beyond this
 _MISTAKES_SO_FAR = "mistakes_so_far"
 
 
@@ -44,7 +46,6 @@ class Simulation:
         self._table = self._room_for(self._no_records())
         self._mistakes = np.zeros(len(self._runs))  # before the present slice
         self._slice = 0
-        self._may_count = self.engine.kind.has_weights and setup.may_count
 
     @property
     def position(self) -> int:
@@ -95,8 +96,9 @@ class Simulation:
         began = time.perf_counter()
         lead = together[0]
         for simulation in together:
-            if schedule := simulation._setup.eta.function:
-                schedule.require_unchanged()
+            for function in (simulation._setup.eta.function, simulation._setup.source.input_function):
+                if function:
+                    function.require_unchanged()
         size, stops, recorded = lead._next_slice(together)
         engines = [simulation.engine for simulation in together]
         results = lead.engine.advance_together(engines, lead.position, stops, recorded)
@@ -136,13 +138,13 @@ class Simulation:
         """All that the source and the engine record, at no time yet."""
         setup = self._setup
         empty = np.empty((len(self._runs), 0))
-        of_source = setup.source.quantities(collections.defaultdict(lambda: empty), self._lambda2)
+        records = collections.defaultdict(lambda: empty, empty_records(setup, len(self._runs)))
         names = (
             *setup.source.error_names,
             *self.engine.kind.record_names,
             *(each.record for each in setup.rule.numbers),
         )
-        return of_source | dict.fromkeys(names, empty)
+        return setup.source.quantities(records, self._lambda2) | {name: records[name] for name in names}
 
     def _room_for(self, arrays: Arrays) -> Arrays:
         return {name: np.empty((len(self._runs), self.counts.size, *rows.shape[2:])) for name, rows in arrays.items()}
@@ -152,20 +154,25 @@ class Simulation:
         learners = len(together)
         shortest = self.engine.shortest_slice
         shortest = max(shortest // learners, min(shortest, FEWEST_EXAMPLES))
-        size = min(max(self._slice, shortest), self.engine.kind.longest_slice(self.spec.N))
+        kind = self.engine.kind
+        batch = self._setup.batch_size
+        size = max(min(max(self._slice, shortest), kind.longest_slice(self._setup)) // batch, 1) * batch
         ahead = self.counts[self.recorded :]
-        may_count = any(simulation._may_count for simulation in together)
-        if may_count and (self._setup.source.drift or not self.engine.kind.keeps_snapshots):
+        setups = [simulation._setup for simulation in together]
+        needs_teachers = kind.has_weights and any(setup.may_count or not setup.is_plain for setup in setups)
+        if needs_teachers and (self._setup.source.drift or not kind.keeps_snapshots):
             ahead = ahead[:1]
-        elif may_count or self._setup.source.error_names:
-            ahead = ahead[: 1 + _MAX_SNAPSHOTS // (learners * len(self._runs) * max(self.spec.N, _LEAST_WIDTH))]
+        elif any(needs_snapshots(setup, kind.has_weights) for setup in setups):
+            width = max(self.spec.N if kind.has_weights else 0, _LEAST_WIDTH, self._setup.source.clusters)
+            vectors = len(self._runs) * sum(setup.K * (1 + (setup.K + setup.M) // _LEAST_WIDTH) for setup in setups)
+            ahead = ahead[: 1 + _MAX_SNAPSHOTS // (vectors * width)]
         last = min(self.position + size, int(ahead[-1]))
         recorded = int(np.searchsorted(ahead, last, side="right"))
         return size, np.union1d(ahead[:recorded], [last]), recorded
 
     def _take(self, records: Records, stops: Integers, recorded: int) -> None:
         failed_at = self.engine.failures()
-        self._note_failures(failed_at, records["Q"][:, -1])
+        self._note_failures(failed_at, squared_lengths(records["Q"])[:, -1])
         has_failed = (failed_at[:, None] != ALIVE) & (failed_at[:, None] <= stops)
         records["mistakes"] = self._mistakes[:, None] + records["mistakes"]
         self._mistakes = records["mistakes"][:, -1].copy()
@@ -180,7 +187,7 @@ class Simulation:
         if self.spec.dtype == "float32" and self.outcome.imprecise_from is None:
             now = {name: rows[:, 0] for name, rows in self._quantities(records, slice(-1, None)).items()}
             if self._setup.rule.transforms:  # the measured vector has the raw inputs' units, and the steps do not
-                now["J"] = np.linalg.norm(self.engine.state()["student"].astype(np.float64), axis=1)
+                now["J"] = np.linalg.norm(self.engine.state()["student"].astype(np.float64), axis=-1)
             if is_too_coarse(self._setup, self.position, now, self._lambda2, self.engine.kind.has_weights):
                 self._note(imprecise_from=self.position / self.spec.N)
         if len(self.outcome.failures) == len(self._runs):
@@ -242,7 +249,8 @@ def asked_for(curves: Curves, job: Job) -> Curves:
     return at_counts(curves, job.counts)
 
 
-def _reason(Q: float) -> str:
-    if Q < 1:
-        return "Q underflowed"
-    return "diverged" if Q > 1 else "F was not finite"
+def _reason(Q: Floats) -> str:
+    """From the squared length of each unit."""
+    if np.isnan(Q).any():
+        return "F was not finite"
+    return "diverged" if Q.max() > _LARGE_Q else "Q underflowed"

@@ -14,8 +14,7 @@ from tqdm import tqdm
 
 from pblab._compiler.calling import RuleError
 from pblab._core.bars import progress_bar
-from pblab._core.data import Data
-from pblab._core.problem import Problem, Start
+from pblab._core.problem import Start
 from pblab._core.record import error_name, validity_of
 from pblab._core.validation import Floats, warn
 from pblab._driver.search_space import SearchSpace, Settings
@@ -25,10 +24,11 @@ from pblab._rule.parameters import with_parameters
 from pblab._rule.rule import Rule, name_of
 from pblab._rule.setup import LearningSetup
 from pblab._rule.validated import ValidatedRule
+from pblab._sources.source import Source
 from pblab.theory._common.no_theory import NoTheory
 from pblab.theory._solve import solve_setup
 
-_WORST = 1.0  # the error of settings that diverge, are refused, or have no theory
+_LARGEST_SQUARED = 1e30  # a squared error beyond this is on its way to diverging
 _CANDIDATES_AN_AXIS = 8
 _SCANNED_AN_AXIS = 16  # points over the whole bounds, a factor of 2 apart in the default η
 _MOST_GENERATIONS = 40
@@ -52,22 +52,30 @@ class Search:
 
     rule: Rule
     space: SearchSpace
-    problem: Problem | Data
+    source: Source
     start: Start
     t: float
     objective: str
     progress: bool | None
+    batch: int
     trials: list[Trial] = dataclasses.field(default_factory=list)
 
     @property
     def best(self) -> Trial:
         return min(self.trials, key=lambda trial: trial.value)
 
-    def setup(self, settings: Settings, problem: Problem | Data) -> LearningSetup:
+    @property
+    def worst(self) -> float:
+        """The error of settings that diverge, are refused, or have no theory."""
+        return _LARGEST_SQUARED if self.source.regression else 1.0
+
+    def setup(self, settings: Settings, source: Source) -> LearningSetup:
         rule = (
             ValidatedRule(with_parameters(self.rule, settings.parameters)) if settings.parameters else self._unchanged
         )
-        return LearningSetup.of(rule, problem, settings.eta, self.start, weight_decay=settings.weight_decay)
+        return LearningSetup.of(
+            rule, source, settings.eta, self.start, weight_decay=settings.weight_decay, batch=self.batch
+        )
 
     def estimate(self, curves: Curves) -> Estimate:
         return Estimate.at_end(curves, error_name(curves) if self.objective == "E_g" else self.objective)
@@ -90,14 +98,14 @@ class Search:
             except RuleError:  # with these values it fails at states that its checks do not try
                 if not self.trials:
                     raise
-                return math.log(_WORST)
+                return math.log(self.worst)
 
         with self._bar() as bar:
             log_error(space.origin)
-            if self.best.value == _WORST:
+            if self.best.value == self.worst:
                 for point in _scan(space):
                     log_error(point)
-            if self.best.value == _WORST:
+            if self.best.value == self.worst:
                 tried = f"None of the {len(self.trials)} settings tried, from all over the bounds,"
                 raise NoTheory(f"{tried} has a theory at t = {self.t}. {reasons[0]}")
             first = self.best.point
@@ -134,7 +142,7 @@ class Search:
                 updating="deferred",
                 seed=np.random.default_rng(seed),
             )
-        if self.best.value == _WORST:
+        if self.best.value == self.worst:
             raise ValueError(f"All {len(self.trials)} settings tried diverge by t = {self.t}. Lower the bounds of eta.")
         low, high = np.array(space.bounds).T
         gaps = np.minimum(self.best.point - low, high - self.best.point)
@@ -152,14 +160,16 @@ class Search:
         setups = {}
         for k, settings in enumerate(candidates):
             try:
-                setups[k] = self.setup(settings, self.problem)
+                setups[k] = self.setup(settings, self.source)
             except ValueError:  # the rule refuses these values
                 if not (self.trials or k):
                     raise
         curves = dict(zip(setups, evaluate(list(setups.values())), strict=True))
         for k, (point, settings) in enumerate(zip(points, candidates, strict=True)):
             value, sem = self.estimate(curves[k]) if k in curves else (math.nan, math.nan)
-            self.trials.append(Trial(point.copy(), settings, _WORST if math.isnan(value) else value, sem))
+            self.trials.append(
+                Trial(point.copy(), settings, self.worst if math.isnan(value) else min(value, self.worst), sem)
+            )
         return np.log([max(trial.value, 1e-300) for trial in self.trials[-len(points) :]])
 
     def _warn_of_end(self, at_bounds: list[bool], converged: bool) -> None:

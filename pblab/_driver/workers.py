@@ -16,7 +16,7 @@ import cloudpickle
 
 from pblab._compiler.calling import default_modes
 from pblab._core.host import raise_if_stopped
-from pblab._sources import Source
+from pblab._sources.source import Source
 
 _ATTEMPTS = 3
 _PATIENCE_SECONDS = 30.0

@@ -11,15 +11,17 @@ from pblab._compiler.program import Program
 from pblab._core.support import Support, Unsupported
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.batch import Batch
+from pblab._rule.setup import LearningSetup
 from pblab._rule.validated import ValidatedRule
 
 ALIVE = -1
 # Each call of `advance` costs every run about ten examples' time. However large the batch, that must stay a small part.
 FEWEST_EXAMPLES = 64
 LEAST_WORK = 200  # an example costs as much as this many packed weights, however small N is
+_COPIES_OF_CENTRES = 3
 _LONGEST_SLICE = 2**20  # examples, each with its η in memory
 
-Records = dict[str, Floats]  # each of the shape [runs, stops]
+Records = dict[str, Floats]  # each of the shape [runs, stops], with any further axes
 
 
 def program_of(rule: ValidatedRule) -> Program:
@@ -52,6 +54,7 @@ class Engine(ABC):
         has_weights: It holds real vectors. Such engines see the same examples, and carry each other's runs on.
         keeps_snapshots: It can count errors at any stop, and not only at the last.
         weight_copies: How many vectors of N it holds for each run at its peak.
+        copies_of_batch: Likewise for each further example of a mini-batch.
         work_per_weight: What it spends on a weight in one example, in units of a packed weight.
         sharing_key: Engines with the same one can advance together. None is for one that goes alone.
         shortest_slice: The examples that are worth a call of `advance`.
@@ -65,6 +68,7 @@ class Engine(ABC):
     has_weights: ClassVar[bool] = True
     keeps_snapshots: ClassVar[bool] = True
     weight_copies: ClassVar[int] = 4
+    copies_of_batch: ClassVar[int] = 0
     work_per_weight: ClassVar[int] = 1
     sharing_key: Hashable = None
     shortest_slice = 1
@@ -79,12 +83,13 @@ class Engine(ABC):
         return cls(batch)
 
     @classmethod
-    def work_per_example(cls, N: int) -> int:
+    def work_per_example(cls, setup: LearningSetup) -> int:
         """Roughly what it spends on one run's example, in units of a packed weight."""
-        return max(N, LEAST_WORK) * cls.work_per_weight if cls.has_weights else LEAST_WORK
+        for_one = max(setup.N, LEAST_WORK) * cls.work_per_weight if cls.has_weights else LEAST_WORK * setup.K
+        return for_one * (setup.K + setup.M) // 2
 
     @classmethod
-    def longest_slice(cls, N: int) -> int:
+    def longest_slice(cls, setup: LearningSetup) -> int:
         """The examples for which one call of `advance` has room."""
         return _LONGEST_SLICE
 
@@ -93,10 +98,11 @@ class Engine(ABC):
         """At the peak, with their copies and scratch."""
         if not cls.has_weights:
             return 0.0
-        rule = batch.setup.rule
-        copies = cls.weight_copies * (1 + len(rule.vectors) / 2)
-        scratch = 80.0 * min(len(batch.runs), batch.threads)
-        return batch.setup.N * (len(batch.runs) * copies * rule.dtype.itemsize + scratch)
+        setup = batch.setup
+        copies = cls.weight_copies * (setup.K * (1 + len(setup.rule.vectors)) + setup.M) / 2
+        copies += cls.copies_of_batch * (setup.batch_size - 1) + _COPIES_OF_CENTRES * (setup.source.clusters - 1)
+        scratch = 80.0 * max(setup.K, setup.M) * min(len(batch.runs), batch.threads)
+        return setup.N * (len(batch.runs) * copies * setup.rule.dtype.itemsize + scratch)
 
     @property
     def kind(self) -> type["Engine"]:
@@ -108,8 +114,8 @@ class Engine(ABC):
         """Go on from `first` examples through the rising `stops`.
 
         It records Q and S, with a teacher also R and `across` = |J − RB|, the `mistakes` since `first`, each memory of
-        one number, the source's errors, and where the setup `may_count` the `counted_records`. Errors are costly, and
-        NaN after the first `recorded` stops. A count takes the teacher from the last stop.
+        one number, and what `measure` adds for the first `recorded` stops. That takes the teachers from the last stop.
+        No stop falls inside a mini-batch.
         """
 
     @classmethod

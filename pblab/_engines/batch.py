@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from pblab._core.host import stop_request
 from pblab._core.validation import Floats, Integers
 from pblab._rule.setup import LearningSetup
+from pblab._sources.law import Law
 from pblab._sources.stream import Stream
 
 Weights = NDArray[np.floating[Any]]
+MAX_LANES = 64  # of a compiled loop's vectors
 _WEIGHTS_AT_ONCE = 2**15  # so that their many temporaries stay in the cache
 
 
@@ -52,6 +54,10 @@ class Batch:
     def stream(self) -> Stream:
         return self.setup.source.stream(self.seed)
 
+    @functools.cached_property
+    def law(self) -> Law:
+        return self.setup.source.law(self.seed, self.indices)
+
     @property
     def real(self) -> type[np.floating[Any]]:
         return np.float32 if self.setup.rule.dtype == torch.float32 else np.float64
@@ -63,7 +69,7 @@ class Batch:
     @property
     def examples_key(self) -> Hashable:
         """The same for batches that see the same examples."""
-        return (self.setup.source.key, self.seed, self.runs, self.setup.rule.dtype)
+        return (self.setup.source.key, self.seed, self.runs, self.setup.rule.dtype, self.setup.batch_size)
 
     def part(self, rows: slice) -> Self:
         return replace(self, runs=self.runs[rows], setup=self.setup.part(rows))
@@ -92,23 +98,30 @@ class Batch:
     def lambda2(self) -> Floats:
         return self.setup.source.lambda2(self.seed, self.indices)
 
-    def weights(self, multiple: int = 1) -> tuple[Weights | None, Weights]:
-        """The teachers, if any, and the first students. They lie on cache lines, filled up with zeros to a multiple."""
-        N = self.setup.N
+    def weights(self, padded: bool = False) -> tuple[Weights | None, Weights]:
+        """The teachers, if any, and the first students, with the axes that the setup has. They lie on cache lines."""
+        setup = self.setup
+        N = setup.N
         indices = self.indices
-        shape = (indices.size, math.ceil(N / multiple) * multiple)
-        teachers = aligned(shape, self.real) if self.setup.source.has_teacher else None
-        students = aligned(shape, self.real)
+
+        def room_for(count: int | None) -> Weights:
+            return aligned((indices.size, *([count] if count else []), padded_width(N) if padded else N), self.real)
+
+        teachers = room_for(setup.source.teachers) if setup.source.has_teacher else None
+        students = room_for(setup.rule.units)
 
         def make(rows: slice) -> None:
-            part = self.setup.part(rows)
-            own_teachers, drawn = part.source.first_weights(part.start, self.seed, indices[rows])
-            students[rows, :N] = drawn if part.student is None else part.student
-            if teachers is not None:
-                teachers[rows, :N] = own_teachers
+            part = setup.part(rows)
+            if part.student is None:
+                own_teachers, own = part.source.first_weights(part.start, self.seed, indices[rows], setup.rule.units)
+            else:
+                own_teachers, own = part.source.first_teachers(self.seed, indices[rows]), part.student
+            students[rows, ..., :N] = own.reshape(-1, *students.shape[1:-1], N)
+            if teachers is not None and own_teachers is not None:
+                teachers[rows, ..., :N] = own_teachers.reshape(-1, *teachers.shape[1:-1], N)
 
         if not self.blank:
-            size = max(1, _WEIGHTS_AT_ONCE // N)
+            size = max(1, _WEIGHTS_AT_ONCE // (N * max(setup.K, setup.M)))
             self.each(make, (slice(row, row + size) for row in range(0, indices.size, size)))
         return teachers, students
 
@@ -118,3 +131,13 @@ def aligned(shape: tuple[int, ...], real: type[np.floating[Any]]) -> NDArray[Any
     memory = np.zeros(math.prod(shape) + 16, real)
     skip = -memory.ctypes.data % 64 // memory.itemsize
     return memory[skip : skip + math.prod(shape)].reshape(shape)
+
+
+def padded_width(N: int) -> int:
+    return math.ceil(N / MAX_LANES) * MAX_LANES
+
+
+def addresses(array: NDArray[Any], axes: int = 1) -> Integers:
+    """Of each place along its first axes."""
+    offsets = zip(np.indices(array.shape[:axes]), array.strides, strict=False)
+    return np.asarray(array.ctypes.data + sum(index * stride for index, stride in offsets))

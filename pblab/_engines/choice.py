@@ -8,16 +8,26 @@ from pblab._core.support import Needs, Unsupported, nearest_to
 from pblab._core.validation import one_of, warn
 from pblab._engines.base import Engine
 from pblab._engines.batch import Batch
-from pblab._engines.cpu.blocks import DenseOnBlocks
-from pblab._engines.cpu.dense import Dense
 from pblab._engines.cpu.fused import Fused
+from pblab._engines.cpu.on_matrix import DenseOnBlocks, DenseOnData
+from pblab._engines.cpu.on_model import DenseOnModel
 from pblab._engines.cpu.reduced import Reduced
+from pblab._engines.cpu.reduced_units import ReducedUnits
 from pblab._engines.cuda.gpu import FusedOnGPU
 from pblab._engines.torch_engine import TorchEngine
 
 AUTO = "auto"
 # Of one name, the quickest comes first.
-ENGINES: tuple[type[Engine], ...] = (FusedOnGPU, Fused, Dense, DenseOnBlocks, TorchEngine, Reduced)
+ENGINES: tuple[type[Engine], ...] = (
+    FusedOnGPU,
+    Fused,
+    DenseOnModel,
+    DenseOnData,
+    DenseOnBlocks,
+    TorchEngine,
+    Reduced,
+    ReducedUnits,
+)
 NAMES = (AUTO, TorchEngine.name, Fused.name, Reduced.name)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from pblab._core.record import QUANTITIES, Record, spec_of
+from pblab._core.record import QUANTITIES, Record, series_name, spec_of
 from pblab._store.files import save
 from pblab._store.tables import columns_of, data_frame
 
@@ -26,22 +26,26 @@ class Curves(Record):
     Attributes:
         t: Examples / N, of shape [times].
         Q, R, S, E_g, J, omega, theta, lambda1: Of shape [runs, times]. The theory gives one row of means.
+            With K units Q has the further axes [K, K], and S, J and lambda1 [K]. R, omega and theta have [K, M], where
+            each axis is there only if `units` or `teachers` was given.
             A run that failed is NaN from its failure on, and so is the theory where none applies.
         arrays: Those, and whatever else was recorded, by name. Each is [runs, times], with any further axes.
         is_theory: Whether they are the theory's, and not a simulation's.
-        lambda2: Each run's B·A, of shape [runs].
-        student, teacher: The final weights, of shape [runs, N], where there are any.
+        lambda2: Each run's B·A, of shape [runs] or [runs, M].
+        student, teacher: The final weights, of shape [runs, N] or with their axis [runs, K, N], where there are any.
         measured: The final vector that Q, R, S and E_g describe: the student, unless the rule measures another.
         E_t: The error on the training examples, of shape [runs, times], where those are finite.
         mistakes: How many examples the measured vector has answered wrongly just before it learned from them, against
             the label as given and with sgn 0 = +1. Of shape [runs, times], and NaN for a run that version 0.2 began.
+            On real labels it is the sum of their ½(output − label)².
         memory: The rule's memory by name: [runs, times] for a number, and the final [runs, N] for a vector.
+            What each unit has of its own has an axis of K too.
         state_dict: The rule's parameters and buffers as they ran.
         meta: The settings, and what there is to say about the result.
         theory: The theory for these runs' teachers, if a run folder or a sweep holds it.
 
-    In the model E_g is that of the answer sgn(measured·ξ). On data E_g is the test error, and NaN without a test
-    part, as is all that needs a teacher.
+    In the model E_g is against the target without noise: the share of wrong answers, or ½⟨(output − target)²⟩.
+    On data E_g is the test error, and NaN without a test part, as is all that needs a teacher.
     """
 
     __module__ = "pblab"  # by which a pickle names it
@@ -56,12 +60,15 @@ class Curves(Record):
         Args:
             quantity: What to draw against t, with a band for its standard error. By default E_g, J, ω and λ₁.
                 On data without a test part E_t is drawn in place of E_g, under its own name.
+                One with an axis of units or teachers gets a line for each entry, and an entry is named as in R[0,1].
             ax: Axes to draw in. Each call takes the next colour.
         """
-        from pblab._views import comparison, plots  # matplotlib takes a while to import
+        from pblab._views import comparison, entries, plots  # matplotlib takes a while to import
 
         if quantity is None and ax is None:
             return plots.overview(self)
+        if quantity and entries.has_axes(self, series_name(self, quantity)):
+            return plots.entries_figure(self, series_name(self, quantity), ax)
         return comparison.side_by_side([({"rule": spec_of(self).rule}, self)], quantity or "E_g", ax)
 
     def to_pandas(self) -> Any:

@@ -111,10 +111,11 @@ class Sweep:
         rows = []
         for row, cell in self._finished():
             columns = {"t": cell.t}
+            predicted = series(cell.theory) if cell.theory else {}
             for name in series(cell):
                 columns[name] = mean_of(cell, name)
                 columns[f"{name}_sem"] = sem_of(cell, name)
-                if cell.theory and name in series(cell.theory):
+                if cell.theory and name in predicted:
                     columns[f"{name}_theory"] = mean_of(cell.theory, name)
             settings = {f"rule_{key}" if key in columns else key: value for key, value in settings_in(row).items()}
             rows += [
@@ -140,9 +141,10 @@ class Sweep:
         """Another call may have taken the cell's folder further. One that has not reached the last time stays whole."""
         if last not in curves.t:
             return curves
-        N = spec_of(curves).N
+        spec = spec_of(curves)
+        N = spec.N
         recorded = np.rint(curves.t[curves.t <= last] * N)
-        asked = recorded if self._times is None else example_counts(self._times, N)
+        asked = recorded if self._times is None else example_counts(self._times, N, spec.batch)
         return at_counts(curves, asked[np.isin(asked, recorded)])
 
     def _finished(self) -> list[tuple[Row, Curves]]:

@@ -7,13 +7,13 @@ import numpy as np
 
 from pblab._core.record import (
     ONLINE,
+    SAMPLING,
     error_name,
     has_curve,
     mean_of,
     outcome_of,
     sampling_error,
     sem_of,
-    series,
     spec_of,
     validity_of,
 )
@@ -24,7 +24,6 @@ from pblab._results.curves import Curves
 from pblab._results.verdict import agreement_of
 from pblab._views.summary import (
     RESULTS,
-    SAMPLING,
     TRAINING_RESULTS,
     Row,
     settings_in,
@@ -34,7 +33,7 @@ from pblab._views.summary import (
 def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
     """From each folder's settings and last time. Settings that no cell uses have no column."""
     specs = [spec for spec, _ in cells.values()]
-    parameters = dict.fromkeys(key for spec in specs for key in spec.parameters)
+    parameters = dict.fromkeys(key for spec in specs for key in spec.all_parameters)
     used = {key for spec in specs for key in spec.unusual()}
     taken = {"rule", *COLUMNS, *RESULTS, *used}
     absent = set() if "training_set" in used else set(TRAINING_RESULTS)
@@ -44,7 +43,7 @@ def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
     rows = {}
     for name, (spec, t) in cells.items():
         row: Row = {"rule": spec.rule}
-        row |= {f"rule_{key}" if key in taken else key: spec.parameters.get(key) for key in parameters}
+        row |= {f"rule_{key}" if key in taken else key: spec.all_parameters.get(key) for key in parameters}
         row |= spec.columns()
         row |= {key: getattr(spec, key) for key in OPTIONAL_COLUMNS if key in used}
         row |= dict.fromkeys(results)
@@ -59,7 +58,7 @@ def add_results(row: Row, curves: Curves) -> None:
     row["engine"] = spec.engine
     row["status"] = _status(curves)
     row["exponent"] = _exponent(curves.t, curves.mean(error_name(curves)))
-    for name in series(curves).keys() & {"E_g", "E_t", *ONLINE}:
+    for name in _errors_in(curves):
         row[name] = float(mean_of(curves, name)[-1])
         row[f"{name}_sem"] = float(sem_of(curves, name)[-1])
     sampling = sampling_error(curves)
@@ -67,12 +66,16 @@ def add_results(row: Row, curves: Curves) -> None:
         row[SAMPLING] = float(sampling[-1])
     add_notes(row, *concerns(curves))
     if theory:
-        for name in series(theory).keys() & {"E_g", "E_t", *ONLINE}:
+        for name in _errors_in(theory):
             row[f"{name}_theory"] = float(mean_of(theory, name)[-1])
         row["agrees"] = agreement_of(curves, theory).agrees
         add_notes(row, *validity_of(theory).messages)
         if spec.on_data and has_curve(theory):
             add_notes(row, "On data the theory is an approximation, and gives no verdict.")
+
+
+def _errors_in(curves: Curves) -> list[str]:
+    return [name for name in ("E_g", "E_t", *ONLINE) if getattr(curves, name) is not None]
 
 
 def add_notes(row: Row, *notes: str) -> None:
@@ -84,7 +87,7 @@ def digest_of(curves: Curves) -> bytes | None:
     if not curves.t[-1] or outcome_of(curves).failures:
         return None
     digest = hashlib.sha256()
-    for rows in series(curves).values():
+    for rows in curves.arrays.values():
         digest.update(rows.tobytes())
     return digest.digest()
 

@@ -14,7 +14,7 @@ from pblab._compiler.program import VECTOR_METHODS, Program
 from pblab._core.validation import Floats
 from pblab._rule import probes
 from pblab._rule.rule import (
-    KEYWORD_INPUTS,
+    KEYWORDS_WITH,
     POSITIONAL_INPUTS,
     FunctionRule,
     Remedy,
@@ -51,10 +51,10 @@ def keyword_inputs(rule: Rule, positional: tuple[str, ...]) -> tuple[str, ...]:
     kinds = {name: given.kind for name, given in signature.parameters.items()}
     leading = names[: len(positional)]
     rest = names[len(positional) :]
-    keywords = [name for name in KEYWORD_INPUTS if name in rest and positional == POSITIONAL_INPUTS]
+    keywords = [name for name in KEYWORDS_WITH[positional] if name in rest]
     remedy = f"It must take ({wanted}), in this order, and any parameter needs a default."
-    if positional == POSITIONAL_INPUTS:
-        remedy += f" It may add the keyword-only inputs {', '.join(KEYWORD_INPUTS)}."
+    if KEYWORDS_WITH[positional]:
+        remedy += f" It may add the keyword-only inputs {', '.join(KEYWORDS_WITH[positional])}."
     if misplaced := [name for name in keywords if kinds[name] != inspect.Parameter.KEYWORD_ONLY]:
         name = misplaced[0]
         advice = f"For the input {name}, put * before it. A parameter needs another name."
@@ -65,7 +65,7 @@ def keyword_inputs(rule: Rule, positional: tuple[str, ...]) -> tuple[str, ...]:
     try:
         signature.bind(*positional, **dict.fromkeys(keywords), **given)
         pairs = zip(leading, positional, strict=False)
-        if any(name != proper and name in POSITIONAL_INPUTS for name, proper in pairs if proper != "t"):
+        if any(name != proper and name in POSITIONAL_INPUTS for name, proper in pairs if len(positional) > 1):
             raise TypeError
     except TypeError:
         raise breach(rule, "forward", f"takes ({', '.join(names)})", remedy) from None
@@ -74,8 +74,13 @@ def keyword_inputs(rule: Rule, positional: tuple[str, ...]) -> tuple[str, ...]:
 
 def probes_for(rule: CallableRule, method: str, N: int = 7, vary: bool = True) -> Arrays:
     if method in VECTOR_METHODS:
-        return probes.with_weights(rule.memory, N, vary)
-    return probes.with_memory(probes.usual_inputs(), rule.numbers, N, vary)
+        return probes.adapted(probes.with_weights(rule.memory, N, vary), rule, method)
+    return probes.adapted(probes.with_memory(probes.usual_inputs(), rule.numbers, N, vary), rule, method)
+
+
+def all_probes(rule: CallableRule) -> Arrays:
+    """For `forward`, also far from the usual values."""
+    return probes.adapted(probes.with_memory(probes.all_inputs(), rule.numbers), rule, "forward")
 
 
 def outputs(rule: CallableRule, method: str, inputs: Mapping[str, Floats]) -> Arrays:
@@ -106,8 +111,23 @@ class CheckedMethod:
         except Exception as error:
             raise RuleError(
                 f"{self.title} fails on tensors of many elements: {describe_exception(error)} "
-                "Write it with torch's elementwise functions."
+                + (self._shapes() or "Write it with torch's elementwise functions.")
             ) from error
+
+    def _shapes(self) -> str:
+        """In words, for a method whose inputs differ in shape."""
+        wide = self._rule.wide_names(self._method)
+        if not wide:
+            return "A target's y has a last axis only where the problem has teachers." * ("y" in self._rule.inputs)
+        takes = self._rule.takes(self._method)
+        keys = {memory.symbol: memory.key for memory in self._rule.memory}
+        shape = f"[examples, {self._rule.width}]"
+        words = f"{', '.join(keys.get(name, name) for name in takes if name in wide)} come as {shape}"
+        if narrow := [keys.get(name, name) for name in takes if name not in wide]:
+            words += f", and {', '.join(narrow)} as [examples]: x[..., None] gives one the last axis"
+        if self._method == "update_memory":
+            return f"Here {words}."
+        return f"Here {words}. It must return {shape if 'result' in wide else '[examples]'}."
 
     def _check(self) -> None:
         rule = self._rule
@@ -134,7 +154,8 @@ class CheckedMethod:
         rule = self._rule
         method = self._method
         inputs = rule.tensors(usual, method)
-        capture: Capture | None = Capture(self.title, inputs, over_weights=method in VECTOR_METHODS)
+        wide = dict.fromkeys(rule.wide_names(method), rule.width or 0)
+        capture: Capture | None = Capture(self.title, inputs, method in VECTOR_METHODS, wide)
         try:
             assert capture
             result, assigned = rule.invoke(method, inputs, capture)
@@ -151,7 +172,7 @@ class CheckedMethod:
                 raise self._error(f"changes its input {name}", f"Write {name} = {name} * x, not {name} *= x.")
         if not capture:
             return None
-        program = capture.program(inputs["F"] if method == "update_memory" else result, assigned)
+        program = capture.program(inputs["T" if wide else "F"] if method == "update_memory" else result, assigned)
         self.obstacle = capture.obstacle
         self.keeps_dtype = not (capture.obstacle or capture.intervened)
         return program
@@ -159,11 +180,11 @@ class CheckedMethod:
     def _check_results(self, result: Any, assigned: dict[str, Any], inputs: dict[str, torch.Tensor]) -> None:
         keys = {memory.symbol: memory.key for memory in self._rule.memory}
         for symbol, value in assigned.items():
-            if self._method in ("forward", "measured_weights"):
+            if self._method in ("forward", "output", "measured_weights"):
                 raise self._error(f"assigns the memory {keys[symbol]}", "Do that in update_memory or update_weights.")
             self._check_shape(f"assigns to {keys[symbol]}", value, inputs[symbol].shape)
         if self._method != "update_memory":
-            self._check_shape("returns", result, next(iter(inputs.values())).shape)
+            self._check_shape("returns", result, self._rule.like_result(self._method, inputs).shape)
         elif result is not None:
             raise self._error("returns a value", "Assign the memory instead, as in self.NAME = ....")
 
@@ -175,12 +196,16 @@ class CheckedMethod:
             raise self._error(f"{verb} complex numbers", "They must be real.")
         if tensor.shape not in (shape, (), (1,), (shape[0], 1)[: len(shape)]):
             fault = f"{verb} the shape {tuple(tensor.shape)} in place of {tuple(shape)}"
-            raise self._error(fault, "There must be one value for each element.", self._suspect)
+            raise self._error(fault, self._shapes() or "There must be one value for each element.", self._suspect)
 
     def _check_elementwise(self, usual: Arrays, values: Arrays) -> None:
         order = np.arange(len(usual["J"]))
         parts: list[Any] = [order[::-1], order[5:40:3], *order[:12, None]]
-        parts.append(np.s_[:, [3, 0, 6, 1, 5, 4, 2]] if usual["J"].ndim == 2 else order.reshape(8, -1).T)
+        over_weights = self._method in VECTOR_METHODS
+        if over_weights:
+            parts.append(np.s_[:, [3, 0, 6, 1, 5, 4, 2]])
+        elif not (self._rule.is_delta or "y" in self._rule.inputs):  # those get the examples on one axis
+            parts.append(order.reshape(8, -1).T)
         tolerance = torch.finfo(self._rule.dtype).eps ** 0.6
         suspect = self._suspect or self.obstacle
 
@@ -198,19 +223,23 @@ class CheckedMethod:
             for name, whole in values.items():
                 if not is_same(alone[name], select(whole, part), whole):
                     advice = "Each element is another run, so its result may depend on its own inputs alone."
-                    if usual["J"].ndim == 2:
+                    if over_weights:
                         advice = "Each row is another run. It may take sum, mean or norm with dim=-1, keepdim=True."
                     fault = "is not elementwise" + (f": it calls {suspect}" if suspect else "")
                     raise self._error(fault, advice, f"defined at {_line_of(self._layer, self._method)}")
 
     def _check_finite(self) -> None:
         first = probes_for(self._rule, self._method, vary=False)
-        telling = {"forward": self._rule.inputs, "transform_input": ("seen",)}
+        telling = {"forward": self._rule.inputs, "output": ("u",), "transform_input": ("seen",)}
         shown = telling.get(self._method, ("J", "u", "T", "F", "seen"))
+        wide = self._rule.wide_names(self._method)
         for values in outputs(self._rule, self._method, first).values():
             if not np.isfinite(values).all():
                 at = tuple(np.argwhere(~np.isfinite(values))[0])
-                place = ", ".join(f"{name} = {first[name][at[0]].item():.4g}" for name in shown)
+                place = ", ".join(
+                    f"{name} = {first[name][at[: first[name].ndim] if name in wide else at[0]].item(0):.4g}"
+                    for name in shown
+                )
                 raise self._error(f"gives {values[at]} at {place}", "It must be finite: guard it with clamp or where.")
 
     def _error(self, fault: str, remedy: str, line: str | None = None) -> RuleError:

@@ -5,6 +5,7 @@ copy has its own of each, for all code that is not an installed library's. cloud
 """
 
 import abc
+import builtins
 import contextlib
 import contextvars
 import copy
@@ -31,6 +32,7 @@ _PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, tuple, li
 _SHARED = (types.CodeType, types.BuiltinFunctionType, types.MappingProxyType, torch.dtype)
 # These stand for something outside the rule, which a copy is to use too. They hold none of its values.
 _OUTSIDE = (io.IOBase, type(threading.Lock()), type(threading.RLock()), contextvars.ContextVar)
+_BY_COMPUTED_NAME = frozenset(("globals", "eval", "exec"))
 _DESCRIPTORS = (staticmethod, classmethod)
 _FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__dict__", "__doc__", "__module__", "__qualname__")
 
@@ -204,7 +206,9 @@ class _Copier(pickle.Pickler):
             scope = value.__globals__
             read, contents = surroundings(value)
             if self._with_code and not _is_librarys(scope):
-                scope = self._shared_blank(scope, {"__name__": scope.get("__name__")})
+                _require_plain_names(value)
+                # Compiled code that imports something looks for the builtins among its caller's globals.
+                scope = self._shared_blank(scope, {"__name__": scope.get("__name__"), "__builtins__": vars(builtins)})
             else:
                 read = {}
             cells = tuple(self._shared_blank(cell, types.CellType()) for cell in value.__closure__ or ())
@@ -227,6 +231,14 @@ class _Copier(pickle.Pickler):
         if isinstance(value, types.MethodType):
             return types.MethodType, (value.__func__, value.__self__)
         return NotImplemented
+
+
+def _require_plain_names(function: types.FunctionType) -> None:
+    if found := _BY_COMPUTED_NAME & _global_names(function.__code__) - function.__globals__.keys():
+        raise Uncopyable(
+            f"{function.__name__} calls {min(found)}, so pblab cannot tell which globals to copy for the run. "
+            "Write their names out, or make them parameters."
+        )
 
 
 def _uncopyable(value: Any, reason: str) -> Uncopyable:

@@ -17,7 +17,7 @@ from pblab._compiler.calling import describe_exception
 from pblab._core.validation import suggestion
 from pblab._rule.frozen import copied
 from pblab._rule.parameters import MissingParameter, build, choices, declared_by, settable, with_parameters
-from pblab._rule.plugin_files import Plugin, from_file, only_rule, plugin_files
+from pblab._rule.plugin_files import Plugin, Wanted, from_file, only_rule, plugin_files
 from pblab._rule.rule import FunctionRule, Remedy, Rule, RuleError, layers
 from pblab._rule.trained import TRAINED, load_trained
 
@@ -37,29 +37,34 @@ class Origin:
     def __str__(self) -> str:
         return "shipped" if self.kind == "shipped" else f"{self.kind}: {self.place}"
 
-    def plugin(self, wraps: bool = False) -> Plugin:
+    def plugin(self, wanted: Wanted = Wanted.RULE) -> Plugin:
         if self.kind == "local":
-            return from_file(Path(self.place), None, wraps)
+            return from_file(Path(self.place), None, wanted)
         try:
             found = importlib.metadata.EntryPoint(self.name, self.place, "pblab.rules").load()
         except Exception as error:
             raise RuleError(f"The plugin {self.place} cannot be imported: {describe_exception(error)}") from error
-        found = only_rule(found, self.place, wraps) if isinstance(found, types.ModuleType) else found
+        found = only_rule(found, self.place, wanted) if isinstance(found, types.ModuleType) else found
         return Plugin(found, self.name, None, self.place)
 
 
-def origins() -> list[Origin]:
-    """Every rule and remedy that a name can stand for."""
-    package = importlib.util.find_spec("pblab.rules")
-    assert package and package.origin
-    folders = {"rules": Path(package.origin).parent.resolve(), "remedies": Path(__file__).parents[1] / "remedies"}
+def origins(group: str = "rules") -> list[Origin]:
+    """Every rule and remedy that a name can stand for, or with the group "targets" every target."""
+    kinds = ("rules", "remedies") if group == "rules" else (group,)
+    folders = {kind: _shipped_folder(kind) for kind in kinds}
     files = ((kind, path) for kind, folder in folders.items() for path in plugin_files(folder))
     found = [Origin(path.stem, "shipped", f"pblab.{kind}.{path.stem}") for kind, path in files]
-    local = plugin_files(Path("rules"))
-    own = [path for path in local if not _same_text(path, folders["rules"] / path.name)]  # as in a checkout
+    local = plugin_files(Path(group))
+    own = [path for path in local if not _same_text(path, folders[group] / path.name)]  # as in a checkout
     found += [Origin(path.stem, "local", str(path)) for path in own]
-    entries = importlib.metadata.entry_points(group="pblab.rules")
+    entries = importlib.metadata.entry_points(group=f"pblab.{group}")
     return found + [Origin(entry.name, "installed", entry.value) for entry in entries]
+
+
+def _shipped_folder(kind: str) -> Path:
+    package = importlib.util.find_spec(f"pblab.{kind}")
+    assert package and package.origin
+    return Path(package.origin).parent.resolve()
 
 
 def matching(text: str, known: Sequence[Origin]) -> list[Origin]:
@@ -97,7 +102,8 @@ def from_layers(parts: Sequence[Any], parameters: Mapping[str, Any]) -> Rule:
 def _nested(parts: Sequence[Any], parameters: Mapping[str, Any], known: Callable[[], list[Origin]]) -> Rule:
     rule = None
     for part in parts:
-        plugin = _find(part, known, wraps=rule is not None) if isinstance(part, str) else Plugin(part, None, None, "")
+        wanted = Wanted.RULE if rule is None else Wanted.REMEDY
+        plugin = _find(part, known, wanted) if isinstance(part, str) else Plugin(part, None, None, "")
         rule = instance_of(plugin, _own(plugin, parameters) if len(parts) > 1 else parameters, rule)
     assert rule is not None
     return with_parameters(rule, parameters) if len(parts) > 1 else rule
@@ -129,28 +135,37 @@ def _split(text: str, known: Callable[[], list[Origin]]) -> list[str]:
     return [head] if count == len(words) else [head, *_split("+".join(words[count:]), known)]
 
 
-def _find(text: str, known: Callable[[], list[Origin]], wraps: bool) -> Plugin:
+def find_target(text: str) -> Plugin:
+    return _find(text.strip(), functools.cache(lambda: origins("targets")), Wanted.TARGET)
+
+
+def find_input_function(text: str) -> Plugin:
+    """In `file.py` or `file.py:name`."""
+    return from_file(*_file_and_member(text) or (Path(text), None), Wanted.INPUTS)
+
+
+def _find(text: str, known: Callable[[], list[Origin]], wanted: Wanted) -> Plugin:
     if file := _file_and_member(text):
-        return from_file(*file, wraps)
+        return from_file(*file, wanted)
     matches = matching(text, known())
     if len(matches) > 1:
         places = " or ".join(origin.place for origin in matches)
         raise RuleError(f"The name {text!r} clashes: {len(matches)} plugins offer it. Ask for {places}, or rename one.")
     folder = Path(text).expanduser()
-    if _is_file(folder / TRAINED):
+    if wanted != Wanted.TARGET and _is_file(folder / TRAINED):
         if matches:
             raise RuleError(f"{text!r} is both a rule and a trained folder. Ask for {matches[0].place} or ./{text}.")
         return Plugin(load_trained(folder, load_rule), folder.resolve().name, None, str(folder.absolute()))
     if not matches:
-        raise _unknown(text, known(), wraps)
-    return matches[0].plugin(wraps)
+        raise _unknown(text, known(), wanted)
+    return matches[0].plugin(wanted)
 
 
-def _unknown(text: str, known: list[Origin], wraps: bool) -> RuleError:
-    fault = f"There is no {'remedy' if wraps else 'rule'} {text!r}."
+def _unknown(text: str, known: list[Origin], wanted: Wanted) -> RuleError:
+    fault = f"There is no {wanted} {text!r}."
     if _NUMBER.fullmatch(text):
         return RuleError(f"{fault} If that is a further value for an option, this option takes only one here.")
-    other_kind = "pblab.rules." if wraps else "pblab.remedies."
+    other_kind = "pblab.rules." if wanted == Wanted.REMEDY else "pblab.remedies."
     names = sorted({origin.name for origin in known if not origin.place.startswith(other_kind)})
     files = [f"{text}.py"] if _is_file(Path(f"{text}.py")) else []
     near = suggestion(text, files or names)

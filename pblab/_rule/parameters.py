@@ -1,20 +1,17 @@
 """A rule's parameters: reading their live values, and setting some while the rest of the rule stays as it is.
 
 `__init__` may derive anything from a parameter, and the rule may have been trained since. So the rule is built twice
-more, from the random state of its first building: as it was given, and with the new values. Whatever the live rule
+more, from torch's random state at its first building: as it was given, and with the new values. Whatever the live rule
 has that the first of these lacks is carried over to the second.
 """
 
 import contextlib
 import dataclasses
 import inspect
-import pickle
-import random
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from pblab._compiler.calling import RuleError, describe_exception
@@ -22,14 +19,13 @@ from pblab._core.validation import real, suggestion
 from pblab._rule.digest import digest
 from pblab._rule.frozen import copied, written_class
 from pblab._rule.rule import (
-    KEYWORD_INPUTS,
+    KEYWORDS_WITH,
     POSITIONAL_INPUTS,
     FunctionRule,
     Remedy,
     Rule,
     definition,
     forward_of,
-    generator_states,
     layer_name,
     layers,
     name_of,
@@ -37,7 +33,7 @@ from pblab._rule.rule import (
     signature_of,
 )
 
-_generators = threading.RLock()
+_drawing = threading.RLock()
 _ABSENT = object()
 
 
@@ -45,7 +41,7 @@ class MissingParameter(RuleError):
     declared: tuple[str, ...] = ()
 
 
-def declared_by(factory: Callable[..., Any]) -> dict[str, Any]:
+def declared_by(factory: Callable[..., Any], positional: tuple[str, ...] = POSITIONAL_INPUTS) -> dict[str, Any]:
     """The parameters that a Rule class or a function takes, with their defaults. A remedy's rule is not one."""
     if inspect.isclass(factory):
         _, *arguments = inspect.signature(factory.__init__).parameters.values()
@@ -53,8 +49,8 @@ def declared_by(factory: Callable[..., Any]) -> dict[str, Any]:
             arguments = arguments[1:]
     else:
         signature = signature_of(factory)
-        arguments = list(signature.parameters.values())[len(POSITIONAL_INPUTS) :] if signature else []
-        arguments = [argument for argument in arguments if argument.name not in KEYWORD_INPUTS]
+        arguments = list(signature.parameters.values())[len(positional) :] if signature else []
+        arguments = [argument for argument in arguments if argument.name not in KEYWORDS_WITH[positional]]
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     return {argument.name: argument.default for argument in arguments if argument.kind not in variadic}
 
@@ -63,7 +59,7 @@ def build(factory: Callable[..., Any], parameters: Mapping[str, Any], name: str,
     """A rule from a class or a function, with these parameters."""
     declared = declared_by(factory)
     known = {key: value for key, value in parameters.items() if key in declared}
-    _require_like(declared, known, name)
+    require_like(declared, known, name)
     if not inspect.isclass(factory):
         return with_parameters(FunctionRule(factory, **known), {k: v for k, v in parameters.items() if k not in known})
     if issubclass(factory, Remedy) and not wrapped:
@@ -73,11 +69,11 @@ def build(factory: Callable[..., Any], parameters: Mapping[str, Any], name: str,
         error = MissingParameter(f"{name} needs its parameter {key}. Give it a default, or --set {key}=VALUE.")
         error.declared = tuple(declared)
         raise error
-    before = generator_states()
+    before = torch.get_rng_state()
     rule: Any = _explained(name, lambda: factory(*wrapped, **known))
     if not isinstance(rule, Rule):
         rule = FunctionRule(rule)
-        rule._provenance.generators = before
+        rule._provenance.random_state = before
         rule._provenance.module_kwargs = known
     return with_parameters(rule, {key: value for key, value in parameters.items() if key not in known})
 
@@ -114,15 +110,15 @@ def with_parameters(rule: Rule, changes: Mapping[str, Any]) -> Rule:
     return parts[-1]
 
 
-def rebuilt_from(layer: Rule, generators: bytes) -> Rule:
-    """The layer as it would have been built, had the global generators had these states."""
+def rebuilt_from(layer: Rule, random_state: torch.Tensor | None) -> Rule:
+    """The layer as it would have been built, had torch's generator had this state."""
     if not isinstance(layer, FunctionRule):
-        return _rebuilt(layer, {}, generators)
+        return _rebuilt(layer, {}, random_state)
     arguments = layer._provenance.module_kwargs
     if arguments is None:
         raise RuleError(f"{layer_name(layer)} was not built by pblab.")
     factory = definition(layer)
-    with _generators_at(generators):
+    with _drawing_from(random_state):
         return FunctionRule(_explained(layer_name(layer), lambda: factory(**arguments)))
 
 
@@ -137,7 +133,7 @@ def _by_key(rule: Rule, read: Callable[[Rule], dict[str, Any]]) -> dict[str, Any
     return {key: values[place][name] for key, (place, name) in qualified(rule, values).items()}
 
 
-def _require_like(defaults: Mapping[str, Any], values: Mapping[str, Any], name: str) -> None:
+def require_like(defaults: Mapping[str, Any], values: Mapping[str, Any], name: str) -> None:
     for key, value in values.items():
         unusable = isinstance(value, str) or (isinstance(value, float) and value != value)
         if unusable and isinstance(defaults.get(key), int | float):
@@ -155,7 +151,7 @@ def _explained(name: str, make: Callable[[], Any]) -> Any:
 
 def _given(layer: Rule) -> dict[str, Any]:
     if isinstance(layer, FunctionRule):
-        return {**declared_by(forward_of(layer)), **layer.values}
+        return {**declared_by(forward_of(layer), layer.positional), **layer.values}
     declared = declared_by(type(layer))
     made = layer._provenance
     positional = dict(zip(declared, made.args[1:] if isinstance(layer, Remedy) else made.args, strict=False))
@@ -194,32 +190,22 @@ def _members(module: torch.nn.Module) -> dict[str, Any]:
     return {**plain, **module._parameters, **module._buffers, **module._modules}
 
 
-def _set_generators(states: bytes) -> None:
-    python, numpy, torchs = pickle.loads(states)
-    random.setstate(python)
-    np.random.set_state(numpy)  # noqa: NPY002
-    torch.set_rng_state(torch.from_numpy(torchs))
-
-
 @contextlib.contextmanager
-def _generators_at(states: bytes) -> Iterator[None]:
-    with _generators:
-        present = generator_states()
-        _set_generators(states)
-        try:
-            yield
-        finally:
-            _set_generators(present)
+def _drawing_from(random_state: torch.Tensor | None) -> Iterator[None]:
+    with _drawing, torch.random.fork_rng(devices=[]):
+        if random_state is not None:
+            torch.set_rng_state(random_state)
+        yield
 
 
-def _rebuilt(layer: Rule, changes: Mapping[str, Any], generators: bytes | None = None) -> Rule:
+def _rebuilt(layer: Rule, changes: Mapping[str, Any], random_state: torch.Tensor | None = None) -> Rule:
     made = layer._provenance
     factory: Any = written_class(layer)
     call = inspect.signature(factory.__init__).bind_partial(layer, *copied(made.args), **copied(made.kwargs))
     wrapped = {list(call.signature.parameters)[1]: layer.rule} if isinstance(layer, Remedy) else {}
     extra = {key: value for key, value in changes.items() if key not in call.signature.parameters}
     call.arguments.update({key: value for key, value in changes.items() if key not in extra} | wrapped)
-    with _generators_at(generators or made.generators):
+    with _drawing_from(made.random_state if random_state is None else random_state):
         rule: Rule = _explained(layer_name(layer), lambda: factory(*call.args[1:], **call.kwargs | extra))
     new = rule._provenance
     vars(rule)["_provenance"] = dataclasses.replace(made, args=new.args, kwargs=new.kwargs)
@@ -229,7 +215,7 @@ def _rebuilt(layer: Rule, changes: Mapping[str, Any], generators: bytes | None =
 def _changed(layer: Rule, changes: Mapping[str, Any], present: Mapping[str, Any]) -> Rule:
     """The layer is a copy, and may be used up."""
     given = _given(layer)
-    _require_like(present, changes, layer_name(layer))
+    require_like(present, changes, layer_name(layer))
     arguments = {k: value for k, value in changes.items() if k in given and digest(value) != digest(present[k])}
     if isinstance(layer, FunctionRule):
         layer.values |= arguments
@@ -243,22 +229,15 @@ def _changed(layer: Rule, changes: Mapping[str, Any], present: Mapping[str, Any]
 
 def _with_arguments(layer: Rule, changes: dict[str, Any], present: Mapping[str, Any]) -> Rule:
     first = _rebuilt(layer, {})
-    given = _given(layer)
-    for name in list(changes):
-        made = _members(first).get(name)
-        # Once an attribute that `__init__` derived has been changed, the parameter's value is that attribute's.
-        if digest(present[name]) != digest(given[name]) and not _is_near(made, given[name]):
-            value = changes.pop(name)
-            old = getattr(layer, name)
-            if isinstance(old, torch.Tensor):
-                old.data.fill_(value)
-            else:
-                setattr(layer, name, value)
     result = _rebuilt(layer, changes)
-    if lost := _carry_over(layer, first, result, set(changes), (layer, first, result)):
+    given = _given(layer)
+    # Where `__init__` derives the attribute of a parameter's name and that has changed, a value could mean either.
+    changed = (name for name in changes if digest(present[name]) != digest(given[name]))
+    ambiguous = next((name for name in changed if not _is_near(_members(first).get(name), given[name])), "")
+    if lost := ambiguous or _carry_over(layer, first, result, set(changes), (layer, first, result)):
         raise RuleError(
             f"Setting {', '.join(changes)} of {layer_name(layer)} would discard its {lost}, which depends on that but "
-            "was trained, changed or drawn unseeded. Build a rule for each value, and give those."
+            "was trained, changed or drawn outside torch. Build a rule for each value, and give those."
         )
     return result
 

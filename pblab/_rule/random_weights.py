@@ -4,14 +4,13 @@ They differ in each process, so they are no setting of the user's. A stored run 
 carry it on, unless the user has seeded the two differently.
 """
 
-import pickle
 from typing import Any, NamedTuple
 
 import torch
 
 from pblab._compiler.calling import RuleError
 from pblab._rule.parameters import rebuilt_from
-from pblab._rule.rule import Rule, layers, seeded_states
+from pblab._rule.rule import Rule, layers
 
 _OTHER_SEED = 2**31 - 19
 _CHOSEN_BELOW = 2**32  # an unseeded torch takes 64 random bits
@@ -47,7 +46,7 @@ def _drawn_by(layer: Rule) -> list[str]:
     try:
         same, other = (
             rebuilt_from(layer, states).state_dict()
-            for states in (layer._provenance.generators, seeded_states(_OTHER_SEED))
+            for states in (layer._provenance.random_state, torch.Generator().manual_seed(_OTHER_SEED).get_state())
         )
     except RuleError:  # the user built it, by means that pblab does not know
         return []
@@ -59,6 +58,6 @@ def _drawn_by(layer: Rule) -> list[str]:
 
 
 def _chosen_seed(layer: Rule) -> int | None:
-    *_, state = pickle.loads(layer._provenance.generators)
-    seed = torch.Generator().set_state(torch.from_numpy(state)).initial_seed()
+    assert layer._provenance.random_state is not None  # or its weights could not have been drawn again
+    seed = torch.Generator().set_state(layer._provenance.random_state).initial_seed()
     return seed if seed < _CHOSEN_BELOW else None

@@ -6,21 +6,19 @@ import contextvars
 import dataclasses
 import functools
 import inspect
-import pickle
-import random
 import re
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pblab._compiler.calling import RuleError as RuleError
 from pblab._compiler.calling import users_line
 from pblab._compiler.program import VECTOR_METHODS
-from pblab._core.validation import real
+from pblab._core.problem import MAX_UNITS
+from pblab._core.validation import real, whole
 from pblab._rule.frozen import written_class
 
 POSITIONAL_INPUTS = ("J", "u", "T")
@@ -28,6 +26,13 @@ GEOMETRY_INPUTS = ("omega", "theta", "lambda1")  # these cost a pass over the we
 TEACHERS_INPUTS = ("omega", "theta", "lambda2")
 KEYWORD_INPUTS = ("t", *GEOMETRY_INPUTS, "lambda2")
 INPUTS = POSITIONAL_INPUTS + KEYWORD_INPUTS
+TARGET_INPUTS = ("y",)
+# The keyword inputs that go with the positional ones of a rule, a target and a schedule.
+KEYWORDS_WITH: dict[tuple[str, ...], tuple[str, ...]] = {
+    POSITIONAL_INPUTS: KEYWORD_INPUTS,
+    TARGET_INPUTS: ("t", "cluster"),
+    ("t",): (),
+}
 _METHODS = (*VECTOR_METHODS, "update_memory", "settle")
 
 
@@ -45,10 +50,13 @@ class Example(NamedTuple):
         J, u, T: As in `forward`, from before the step.
         F: What `forward` returned.
         eta: The learning rate.
-        step: ηTF/N.
+        step: ηTF/N, or ηδ/N for a `DeltaRule`.
         seen: The number of earlier examples.
         N: The number of inputs.
         xi: The input, for `update_weights` and `transform_input`. The latter has only this, `seen` and `N`.
+        output: The student's from before the step. It is u, unless a `DeltaRule` defines another.
+
+    With hidden units, `update_memory` has J, u, F and step with a last axis of K.
     """
 
     J: Tensor
@@ -60,6 +68,7 @@ class Example(NamedTuple):
     seen: Tensor
     N: Tensor
     xi: Tensor
+    output: Tensor = None  # type: ignore[assignment]
 
 
 class MemoryNotOffered(RuleError):
@@ -75,23 +84,13 @@ class Provenance:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    generators: bytes  # the states of Python's, NumPy's and torch's, before `__init__`
+    random_state: Tensor | None = None  # torch's, before `__init__`
     module_kwargs: dict[str, Any] | None = None  # of a plain module inside a FunctionRule, if pblab built it
     exposed: tuple[str, ...] = ()  # scalar nn.Parameters that were set by name
     name: str | None = None  # these three are set by `load_rule`
     text: str | None = None
     place: str | None = None
     trained_on: dict[str, Any] | None = None  # by `train` on data: each set's "units", and the start's "Q"
-
-
-def generator_states() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))  # noqa: NPY002
-
-
-def seeded_states(seed: int) -> bytes:
-    """What `generator_states` would give after seeding all three."""
-    torchs = torch.Generator().manual_seed(seed).get_state().numpy()
-    return pickle.dumps((random.Random(seed).getstate(), np.random.RandomState(seed).get_state(), torchs))
 
 
 class Rule(torch.nn.Module):
@@ -109,16 +108,17 @@ class Rule(torch.nn.Module):
     _provenance: Provenance
     _memory: dict[str, Any]  # the values outside a run
     _per_weight: set[str]
+    _per_unit: frozenset[str] = frozenset()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls.__hash__ is None:  # a dataclass, whose instances torch could not put in a set
             cls.__hash__ = object.__hash__
         rule = super().__new__(cls)
         torch.nn.Module.__init__(rule)  # so that a plugin may forget super().__init__()
-        vars(rule).update(_provenance=Provenance(args, kwargs, generator_states()), _memory={}, _per_weight=set())
+        vars(rule).update(_provenance=Provenance(args, kwargs, torch.get_rng_state()), _memory={}, _per_weight=set())
         return rule
 
-    def register_memory(self, name: str, value: float, *, per_weight: bool = False) -> None:
+    def register_memory(self, name: str, value: float, *, per_weight: bool = False, per_unit: bool = False) -> None:
         """Declare a tensor `self.NAME` that each run keeps from one example to the next.
 
         Args:
@@ -126,6 +126,7 @@ class Rule(torch.nn.Module):
             value: The number that it holds at the start.
             per_weight: One number for each weight, in place of one for each run. `forward` and `update_memory`
                 cannot use it.
+            per_unit: One number for each hidden unit, on a last axis of K.
         """
         is_identifier = isinstance(name, str) and name.isidentifier()
         if not is_identifier or hasattr(self, name):
@@ -133,6 +134,8 @@ class Rule(torch.nn.Module):
         self._memory[name] = torch.tensor(real(f"The first value of {name}", value), dtype=torch.float64, device="cpu")
         if per_weight:
             self._per_weight.add(name)
+        elif per_unit:
+            self._per_unit |= {name}
 
     def transform_input(self, example: Example) -> Tensor:
         """The input as the student is to see it. J, u, the step, the start and weight decay all belong to that.
@@ -199,6 +202,27 @@ class Rule(torch.nn.Module):
         raise refusal
 
 
+class DeltaRule(Rule):
+    """A rule for real labels or hidden units. Its `forward(self, J, u, T)` returns δ, and a step is (η/N) δ ξ.
+
+    It also takes labels ±1, where its answer is the sign of its `output`. It has a `Rule`'s memory and methods. Those
+    over the weights are called for each unit by itself, and a number that they assign is kept for each unit.
+
+    Args:
+        units: The number K of hidden units, up to 64. J, u and δ then have a last axis of K, which T lacks.
+    """
+
+    units: int | None = None
+
+    def __init__(self, units: int | None = None) -> None:
+        super().__init__()
+        self.units = None if units is None else whole("units", units, 1, MAX_UNITS)
+
+    def output(self, u: Tensor) -> Tensor:
+        """The student's answer to these fields. It may read the memory. By default it is u, or its sum over units."""
+        return u.sum(-1) if self.units else u
+
+
 class Remedy(Rule):
     """The base of `pblab.Remedy`, which alone can find the wrapped rule by its name."""
 
@@ -225,6 +249,8 @@ class Remedy(Rule):
 
 class FunctionRule(Rule):
     """A plain function or module as a rule. Its arguments with defaults are its parameters."""
+
+    positional: tuple[str, ...] = POSITIONAL_INPUTS
 
     def __init__(self, function: Callable[..., Any], /, **values: Any) -> None:
         super().__init__()
@@ -267,6 +293,8 @@ def layers(rule: Rule) -> list[Rule]:
 
 def definers(rule: Rule, method: str) -> list[Rule]:
     """The layers that have a method of their own by this name."""
+    if method == "output":
+        return [layer for layer in layers(rule) if isinstance(layer, DeltaRule)]
     inherited = (getattr(Rule, method), getattr(Remedy, method))
     return [layer for layer in layers(rule) if getattr(type(layer), method) not in inherited]
 

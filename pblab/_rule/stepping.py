@@ -4,7 +4,7 @@ import copy
 import traceback
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -12,11 +12,23 @@ from torch import Tensor
 
 from pblab._compiler.calling import OneDtype, RuleError, users_line
 from pblab._compiler.program import VECTOR_METHODS
-from pblab._core.validation import Floats, real
-from pblab._rule.rule import Example, Remedy, Rule, definers, layers, qualified, running_memory
+from pblab._core.problem import MAX_UNITS
+from pblab._core.validation import Floats, real, whole
+from pblab._rule.rule import (
+    TARGET_INPUTS,
+    DeltaRule,
+    Example,
+    Remedy,
+    Rule,
+    definers,
+    layers,
+    qualified,
+    running_memory,
+)
 
 Values = Mapping[str, Tensor]
-EXAMPLE_INPUTS = Example._fields[:-1]  # all but xi
+EXAMPLE_INPUTS = tuple(name for name in Example._fields if name not in ("xi", "output"))
+_OF_EACH_UNIT = ("J", "u", "F", "step")
 _TRANSFORMS_INPUTS = ("xi", "seen", "N")
 _VECTOR_RETURNED = {"transform_input": "xi", "update_weights": "student", "measured_weights": "student"}
 
@@ -40,6 +52,12 @@ class Memory(NamedTuple):
     name: str
     per_weight: bool
     initial: float
+    per_unit: bool = False
+
+    @property
+    def shape(self) -> str:
+        """For what it holds one number."""
+        return "weight" if self.per_weight else "unit" if self.per_unit else "run"
 
     @property
     def record(self) -> str:
@@ -57,10 +75,22 @@ def memory_of(rule: Rule) -> tuple[Memory, ...]:
         ]
         found.append({f"{path}.{name}".lstrip("."): (part, name) for path, part in owners for name in part._memory})
     entries = {key: found[place][own] for key, (place, own) in qualified(rule, found).items()}
+    has_units = bool(units_of(rule))
     return tuple(
-        Memory(key, f"m{k}", paths[id(part)], name, name in part._per_weight, real(key, part._memory[name]))
+        Memory(
+            *(key, f"m{k}", paths[id(part)], name),
+            per_weight=name in part._per_weight,
+            initial=real(key, part._memory[name]),
+            per_unit=has_units and name in part._per_unit,
+        )
         for k, (key, (part, name)) in enumerate(entries.items())
     )
+
+
+def units_of(rule: Rule) -> int | None:
+    innermost = layers(rule)[0]
+    units = innermost.units if isinstance(innermost, DeltaRule) else None
+    return None if units is None else whole("units", units, 1, MAX_UNITS)
 
 
 class CallableRule:
@@ -72,8 +102,14 @@ class CallableRule:
         methods: Which it defines besides `forward`.
         transforms_memory: What `transform_input` assigns. It comes first among the numbers and among the vectors.
         held: The memory of one number that is constant, with its values.
+        is_delta: Whether `forward` returns δ.
+        units: Its number of hidden units, if it has that axis.
+        width: The length of the last axis that some of its inputs have: its units, or a target's teachers.
     """
 
+    is_delta = False
+    units: int | None = None
+    width: int | None = None
     transforms_memory: tuple[Memory, ...] = ()
     held: tuple[tuple[Memory, float], ...] = ()
 
@@ -88,6 +124,12 @@ class CallableRule:
         self.vectors = tuple(memory for memory in self.memory if memory.per_weight)
         optional = ("update_weights", "update_memory", "measured_weights")
         self.methods = tuple(method for method in optional if definers(rule, method))
+        innermost = layers(rule)[0]
+        self.is_delta = isinstance(innermost, DeltaRule)
+        self.units = units_of(rule)
+        self.width = cast(int | None, rule.teachers) if positional == TARGET_INPUTS else self.units
+        if self.units or (isinstance(innermost, DeltaRule) and type(innermost).output is not DeltaRule.output):
+            self.methods = ("output", *self.methods)
         self._keeps_dtype: dict[str, torch.dtype] = {}  # the methods that need no mode, each under this default dtype
 
     @property
@@ -110,6 +152,21 @@ class CallableRule:
     @property
     def shared_numbers(self) -> tuple[Memory, ...]:
         return tuple(memory for memory in self.numbers if memory in self.transforms_memory)
+
+    def wide_names(self, method: str) -> set[str]:
+        """Those of a method's inputs and results that have a last axis of `width`. "result" is what it returns."""
+        if not self.width or method in VECTOR_METHODS:
+            return set()
+        if not self.units:
+            return {*TARGET_INPUTS}
+        returned = ["result"] if method == "forward" else []
+        return {*_OF_EACH_UNIT, *returned, *(memory.symbol for memory in self.numbers if memory.per_unit)}
+
+    def keep_for_each_unit(self, symbols: Collection[str]) -> None:
+        """From now on the numbers among these are per unit."""
+        changed = {each: each._replace(per_unit=True) for each in self.numbers if each.symbol in symbols}
+        self.memory = tuple(changed.get(memory, memory) for memory in self.memory)
+        self.numbers = tuple(changed.get(memory, memory) for memory in self.numbers)
 
     def add_transform(self, symbols: Collection[str]) -> None:
         """From now on `transform_input` is among its methods, and has this memory alone."""
@@ -135,12 +192,27 @@ class CallableRule:
         return rest
 
     def __call__(self, values: Values) -> Tensor:
-        """F, with the inputs' shape, dtype and device."""
-        like = values[self.inputs[0]]
+        """F, with the inputs' dtype and device."""
+        like = self.like_result("forward", values)
         return _shaped(self.invoke("forward", values, self._mode("forward", like))[0], like)
 
+    def output(self, values: Values) -> Tensor:
+        """From u and the memory."""
+        if "output" not in self.methods:
+            return values["u"]
+        like = self.like_result("output", values)
+        return _shaped(self.invoke("output", values, self._mode("output", like))[0], like)
+
+    def like_result(self, method: str, values: Values) -> Tensor:
+        """A tensor of the shape that the method must return."""
+        first = values[self.inputs[0] if method == "forward" else self.takes(method)[0]]
+        wide = self.wide_names(method)
+        return first[..., 0] if wide and "result" not in wide else first
+
     def apply(self, method: str, values: Values) -> dict[str, Tensor]:
-        """What one of the other methods gives: the memory that it assigns, and any new "student" or "xi"."""
+        """What one of the other methods gives: the memory that it assigns, and any "student", "xi" or "output"."""
+        if method == "output":
+            return {"output": self.output(values)}
         result, assigned = self.invoke(method, values, self._mode(method, next(iter(values.values()))))
         found = assigned if method == "update_memory" else {_VECTOR_RETURNED[method]: result, **assigned}
         return {name: _shaped(value, values[name]) for name, value in found.items()}
@@ -154,14 +226,17 @@ class CallableRule:
 
     def tensors(self, values: Mapping[str, Floats], method: str) -> dict[str, Tensor]:
         real = np.float32 if self.dtype == torch.float32 else np.float64
-        return {name: torch.from_numpy(np.array(values[name], real)) for name in self.takes(method)}
+        dtypes = {name: np.int64 if name == "cluster" else real for name in self.takes(method)}
+        return {name: torch.from_numpy(np.array(values[name], dtype, order="C")) for name, dtype in dtypes.items()}
 
     def takes(self, method: str) -> tuple[str, ...]:
+        example = (*EXAMPLE_INPUTS, "output") if self.is_delta else EXAMPLE_INPUTS
         own = {
             "forward": self.inputs,
+            "output": ("u",),
             "transform_input": _TRANSFORMS_INPUTS,
-            "update_memory": EXAMPLE_INPUTS,
-            "update_weights": ("student", *Example._fields),
+            "update_memory": example,
+            "update_weights": ("student", *example, "xi"),
             "measured_weights": ("student",),
         }
         return (*own[method], *(memory.symbol for memory in self._offered(method)))
@@ -193,12 +268,16 @@ class CallableRule:
     def _call(self, method: str, values: Values) -> Any:
         if method == "forward":
             return self.rule(*(values[name] for name in self._positional), **{k: values[k] for k in self._keywords})
+        if method == "output":
+            return cast(DeltaRule, layers(self.rule)[0]).output(values["u"])
         if method == "measured_weights":
             return self.rule.measured_weights(values["student"])
         if method == "transform_input":
             given = (values[name] if name in _TRANSFORMS_INPUTS else None for name in Example._fields)
             return self.rule.transform_input(_Unlabelled._make(given))
         example: Any = Example._make(values.get(name) for name in Example._fields)
+        if not self.is_delta:
+            example = example._replace(output=example.u)
         if method == "update_weights":
             return self.rule.update_weights(values["student"], example)
         return self.rule.update_memory(example)

@@ -4,18 +4,19 @@ import copy
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from pblab._compiler.calling import RuleError, describe_exception
-from pblab._compiler.program import Program
+from pblab._compiler.form import Form, form_of
+from pblab._compiler.program import Program, entries_of
 from pblab._core.support import Needs
 from pblab._core.validation import Arrays, Floats, as_array
-from pblab._rule import probes, transforms
-from pblab._rule.contract import CheckedMethod, keyword_inputs, outputs, probes_for
+from pblab._rule import transforms
+from pblab._rule.contract import CheckedMethod, all_probes, keyword_inputs, outputs, probes_for
 from pblab._rule.digest import digest
 from pblab._rule.frozen import Uncopyable, copied, frozen
 from pblab._rule.parameters import given_parameters, parameters_of
@@ -51,21 +52,10 @@ class ValidatedRule(CallableRule):
             "parameters": {name: _plain(value) for name, value in parameters_of(rule).items()},
             "formula": formula_of(rule),
             "source": source_of(rule),
-            "memory": {memory.key: "weight" if memory.per_weight else "run" for memory in self.memory},
+            "units": self.units,
         }
         self._given = {name: _plain(value) for name, value in given_parameters(rule).items()}
-        try:
-            self._check(_private(rule, frozen))
-        except Uncopyable:
-            raise
-        except Exception:
-            pass  # Code that finds its globals by computed names cannot be frozen. `require_unchanged` stands guard.
-        else:
-            return
-        self._check(_private(rule, copied))
-
-    def _check(self, private: Rule) -> None:
-        self._keeps_dtype = {}
+        private = _private(rule)
         self.rule = private.to("cpu", self.dtype).requires_grad_(False)
         checked = self._checked_methods()
         assigned = set[str]().union(*(method.assigns for method in checked.values()))
@@ -74,6 +64,7 @@ class ValidatedRule(CallableRule):
                 f"{name_of(private)} never assigns its memory {idle[0].key}. Do that in update_memory or "
                 "update_weights; a rule that defines one of these must call that of any rule inside it."
             )
+        self.description["memory"] = {memory.key: memory.shape for memory in self.memory}
         self.title = checked["forward"].title
         stuck = next((method for method in checked.values() if not method.program), None)
         self.obstacle = stuck and f"{stuck.title} uses {stuck.obstacle}"
@@ -82,8 +73,11 @@ class ValidatedRule(CallableRule):
         self._values = self._on_probes()
 
     def _checked_methods(self) -> dict[str, CheckedMethod]:
-        self.methods = tuple(method for method in self.methods if method != transforms.TRANSFORM)  # of an earlier try
-        checked = {method: CheckedMethod(self, method) for method in ("forward", *self.methods)}
+        if self.units and "update_weights" in self.methods:
+            self.keep_for_each_unit(CheckedMethod(self, "update_weights").assigns)
+        # `forward` may call `output`, whose faults are then its own.
+        in_turn = sorted(("forward", *self.methods), key=lambda method: method != "output")
+        checked = {method: CheckedMethod(self, method) for method in in_turn}
         transforms.require_nested(self, transforms.MEASURED)
         transformers = definers(self.rule, transforms.TRANSFORM)
         if not transformers:
@@ -126,6 +120,8 @@ class ValidatedRule(CallableRule):
         """What it asks of an engine or a solver."""
         needs = {name: f"a rule that reads {name}" for name in self._keywords}
         needs |= {method: f"a rule that defines {method}" for method in self.methods}
+        if self.is_delta:
+            needs["delta"] = "a DeltaRule"
         if self.numbers:
             needs["memory"] = "a rule with a memory"
         if self.vectors:
@@ -134,10 +130,16 @@ class ValidatedRule(CallableRule):
             needs["uncompiled"] = f"this rule: {self.obstacle}, which cannot be compiled"
         return needs
 
+    def form_in(self, method: str, name: str) -> Form:
+        """How the method's result depends on this input, or on its entries along the last axis."""
+        if method not in self.programs:
+            return Form.GENERAL if (self.width or 1) > 1 else Form.ADDITIVE
+        return form_of(self.programs[method], entries_of(name, self.width))
+
     def _on_probes(self) -> Floats:
         others = (values for name in self.methods for values in outputs(self, name, probes_for(self, name)).values())
-        F = self.on_arrays(probes.with_memory(probes.all_inputs(), self.numbers))
-        return np.concatenate([F, *(values.ravel() for values in others)])
+        F = self.on_arrays(all_probes(self))
+        return np.concatenate([values.ravel() for values in (F, *others)])
 
     def require_unchanged(self) -> None:
         """A copy cannot hold the environment, files, or the attributes of an installed library."""
@@ -213,9 +215,9 @@ class ValidatedRule(CallableRule):
         }
 
 
-def _private(rule: Rule, make_copy: Callable[[Rule], Rule]) -> Rule:
+def _private(rule: Rule) -> Rule:
     try:
-        private = make_copy(rule)
+        private = frozen(rule)
     except Uncopyable:
         raise
     except Exception as error:

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from pblab._core.data import ORDERS, Data
+from pblab._core.record import SAMPLING
 from pblab._core.step import is_mistake
 from pblab._core.validation import Floats, Integers
 from pblab._sources.draws import RowDraws
@@ -19,18 +20,26 @@ _FIELDS_AT_ONCE = 2**22
 @final
 class DataMatrix(Source):
     is_large = True
-    error_names = ("E_t", "E_g")
+    error_names: tuple[str, ...] = ("E_t", "E_g")
 
     def __init__(self, data: Data) -> None:
         self._data = data
         self.N = data.N
         self.size = data.labels.size
-        self.key = (data.digest, data.order)
+        self.key = (data.digest, data.order, data.regression)
         self.name = data.name
+        self.regression = data.regression
+        self.is_plain = not data.regression
+        if data.regression and data.test_labels.size:
+            self.error_names = (*self.error_names, SAMPLING)
 
     @property
     def matrix(self) -> tuple[Floats, Floats]:  # type: ignore[override]
         return self._data.inputs, self._data.labels
+
+    @property
+    def test_matrix(self) -> tuple[Floats, Floats]:  # type: ignore[override]
+        return self._data.test_inputs, self._data.test_labels
 
     def settings(self) -> dict[str, Any]:
         data = self._data
@@ -42,6 +51,7 @@ class DataMatrix(Source):
             "data": data.digest,
             "data_name": data.name,
             "order": data.order,
+            "regression": data.regression,
             "test_set": data.test_labels.size or None,
         }
 
@@ -51,8 +61,8 @@ class DataMatrix(Source):
     def stream(self, seed: int) -> Stream:
         return Stream.of(seed, size=self.size, order=ORDERS.index(self._data.order))
 
-    def draws(self, seed: int, runs: Integers, student: torch.Tensor, teacher: torch.Tensor | None) -> RowDraws:
-        return RowDraws(self.matrix, self.stream(seed), runs, student, self.errors)
+    def draws(self, seed: int, runs: Integers, inputs: torch.Tensor, teachers: torch.Tensor | None) -> RowDraws:
+        return RowDraws(self.matrix, self.stream(seed), runs, inputs)
 
     def examples(self, seed: int, run: int, first: int, count: int) -> tuple[Floats, Floats]:
         rows = example_at(self.stream(seed), np.array([run]), np.arange(first, first + count))

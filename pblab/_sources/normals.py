@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pblab._core.validation import Integers
-from pblab._sources.stream import words
+from pblab._sources.stream import Stream, flipped, words
 
 f32 = np.float32
 i32 = np.int32
@@ -37,11 +37,21 @@ def normal_pair(radial: Any, angular: Any) -> tuple[Any, Any]:
     return radius * cosine * (f32(1) - f32(2) * f32(i32(angular & 1))), radius * sine
 
 
-def normals(key: tuple[int, int], runs: Integers, examples: Integers, N: int) -> NDArray[np.float32]:
-    """A vector for each of the examples, which have the shape [steps, runs]."""
+def normals(key: tuple[int, int], runs: Integers, examples: Integers, N: int, digit: int = 0) -> NDArray[np.float32]:
+    """A vector for each of the examples, which have the shape [runs, steps]."""
     pairs = (N + 1) // 2
-    w0, w1, w2, w3 = words(key, runs[:, None], examples[..., None], np.arange((pairs + 1) // 2), 0)
+    w0, w1, w2, w3 = words(key, runs[:, None, None], examples[..., None], np.arange((pairs + 1) // 2), digit)
     radial, angular = (
         np.stack(two, -1).astype(np.uint32).reshape(*examples.shape, -1)[..., :pairs] for two in ((w0, w2), (w1, w3))
     )
     return np.concatenate(normal_pair(radial, angular), -1)[..., :N]
+
+
+def label_noise(stream: Stream, run: Any, example: Any) -> Any:
+    """As `label_of` takes it."""
+    if stream.deviation:
+        radial, angular, _, _ = words(stream.label_key, run, example, 0, 0)
+        return stream.deviation * np.float64(normal_pair(np.uint32(radial), np.uint32(angular))[0])
+    if stream.flip_below:
+        return 1.0 - 2.0 * flipped(stream, run, example)
+    return 0.0 if stream.regression else 1.0

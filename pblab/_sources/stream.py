@@ -7,7 +7,8 @@ words for the counter (purpose, 0, 0, 0) under the seed. The counter of a draw i
 
 Entry i of an input is bit i mod 32 of word i // 32 mod 4 in block i // 128. Its bits over the digits 0, 1, … spell
 a uniform number, and the entry is +1 if that is below (1 + a)/2. A label is flipped if the first word of block 0
-is below noise·2³².
+is below noise·2³². That word, under other keys, also decides an example's cluster, and with the next one a real
+label's noise. Where a run has several random vectors of one purpose, the digit counts them.
 
 On a finite set each step takes one of the first p examples. `normals.py` makes normal numbers of the words.
 
@@ -18,6 +19,8 @@ NumPy arrays and tensors on any device, and Numba compiles it for scalars and ve
 import math
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from pblab._core.data import ORDERS
 
@@ -40,6 +43,11 @@ class Purpose(IntEnum):
     NORMAL_INPUTS = 7
     DRIFT = 8
     COUNTING = 9
+    LABEL_NOISE = 10
+    CLUSTER = 11
+    CENTRES = 12
+    COUNTING_CLUSTER = 13
+    UNITS_FIELDS = 14
 
 
 RANDOM, SHUFFLED, GIVEN = range(len(ORDERS))
@@ -69,7 +77,7 @@ def key_for(seed: int, purpose: Purpose) -> tuple[int, int]:
 
 
 class Stream(NamedTuple):
-    """What defines the examples, as plain integers that a kernel takes."""
+    """What defines the examples, as plain numbers that a kernel takes."""
 
     inputs_key: tuple[int, int]
     noise_key: tuple[int, int]
@@ -77,15 +85,28 @@ class Stream(NamedTuple):
     order_key: tuple[int, int]
     normal_key: tuple[int, int]
     drift_key: tuple[int, int]
+    label_key: tuple[int, int]
+    cluster_key: tuple[int, int]
     threshold: int  # (1 + a)/2 in binary, without its trailing zeros
     digits: int
     flip_below: int
+    regression: bool
+    deviation: float  # of a real label's noise
     size: int  # of the training set, or 0 for fresh examples
     side: int  # of the least square that holds it
     order: int
 
     @classmethod
-    def of(cls, seed: int, *, bias: float = 0.0, noise: float = 0.0, size: int = 0, order: int = RANDOM) -> Self:
+    def of(
+        cls,
+        seed: int,
+        *,
+        bias: float = 0.0,
+        noise: float = 0.0,
+        size: int = 0,
+        order: int = RANDOM,
+        regression: bool = False,
+    ) -> Self:
         threshold = min(max(round((1 + bias) * 2 ** (DIGITS - 1)), 1), 2**DIGITS - 1)
         zeros = (threshold & -threshold).bit_length() - 1
         return cls(
@@ -95,9 +116,13 @@ class Stream(NamedTuple):
             order_key=key_for(seed, Purpose.ORDER),
             normal_key=key_for(seed, Purpose.NORMAL_INPUTS),
             drift_key=key_for(seed, Purpose.DRIFT),
+            label_key=key_for(seed, Purpose.LABEL_NOISE),
+            cluster_key=key_for(seed, Purpose.CLUSTER),
             threshold=threshold >> zeros,
             digits=DIGITS - zeros,
-            flip_below=round(noise * 2**32),
+            flip_below=0 if regression else round(noise * 2**32),
+            regression=regression,
+            deviation=noise if regression else 0.0,
             size=size,
             side=math.isqrt(max(size - 1, 0)) + 1,
             order=order,
@@ -106,11 +131,16 @@ class Stream(NamedTuple):
     def for_counting(self, seed: int, size: int) -> Self:
         """A set of inputs that no run learns from, with clean labels."""
         key = key_for(seed, Purpose.COUNTING)
-        return self._replace(inputs_key=key, normal_key=key, flip_below=0, size=size)
+        fresh = self._replace(inputs_key=key, normal_key=key, cluster_key=key_for(seed, Purpose.COUNTING_CLUSTER))
+        return fresh._replace(flip_below=0, deviation=0.0, size=size)
 
 
 def flipped(stream: Stream, run: Any, example: Any) -> Any:
     return words(stream.noise_key, run, example, 0, 0)[0] < stream.flip_below
+
+
+def cluster_of(stream: Stream, run: Any, example: Any, limits: Any) -> Any:
+    return np.searchsorted(limits, words(stream.cluster_key, run, example, 0, 0)[0], "right")
 
 
 def permuted(side: int, keys: Any, place: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from pblab._core.problem import Problem, Start, bias_length, start_in_frame
-from pblab._core.validation import Floats, Integers, as_array
+from pblab._core.validation import Floats, Integers, real_array
 from pblab._sources.stream import Purpose, key_for, words
 
 _PARALLEL = 1e-9  # a teacher this near the bias direction has only rounding beside it
@@ -19,9 +19,9 @@ def _uniform(high: Integers, low: Integers) -> Floats:
     return (((high << 20) | (low >> 12)) + 0.5) / 2.0**52
 
 
-def _cosines(N: int, seed: int, runs: Integers) -> Floats:
+def cosines(N: int, seed: int, runs: Integers, index: int = 0) -> Floats:
     """The cosine between a uniformly random direction and (1, …, 1), which is a function of Student's t."""
-    t: Floats = special.stdtrit(N - 1, _uniform(*words(key_for(seed, Purpose.OVERLAP), runs, _FIRST, 0, 0)[:2]))
+    t: Floats = special.stdtrit(N - 1, _uniform(*words(key_for(seed, Purpose.OVERLAP), runs, _FIRST, 0, index)[:2]))
     return t / np.sqrt(t**2 + N - 1)
 
 
@@ -29,12 +29,12 @@ def teacher_overlaps(problem: Problem, seed: int, runs: Integers) -> Floats:
     """Each run's λ₂, at a cost that does not depend on N."""
     if problem.lambda2 is not None:
         return np.full(runs.shape, problem.lambda2)
-    return problem.bias * math.sqrt(problem.N) * _cosines(problem.N, seed, runs) + 0.0
+    return problem.bias * math.sqrt(problem.N) * cosines(problem.N, seed, runs) + 0.0
 
 
-def directions(purpose: Purpose, seed: int, runs: Integers, N: int, *others: Floats) -> Floats:
+def directions(purpose: Purpose, seed: int, runs: Integers, N: int, *others: Floats, index: int = 0) -> Floats:
     """For each run a uniformly random unit vector, perpendicular to the orthonormal `others`."""
-    w0, w1, w2, w3 = words(key_for(seed, purpose), runs[:, None], _FIRST, np.arange((N + 1) // 2), 0)
+    w0, w1, w2, w3 = words(key_for(seed, purpose), runs[:, None], _FIRST, np.arange((N + 1) // 2), index)
     uniform = np.stack([_uniform(w0, w1), _uniform(w2, w3)], axis=2).reshape(len(runs), -1)
     vectors: Floats = special.ndtri(uniform[:, :N])
     for other in others * 2:  # twice, to remove the rounding of the first pass
@@ -52,7 +52,7 @@ def teachers_and_students(
     across = directions(Purpose.TEACHER, seed, runs, N, along)
     if given is None:
         overlaps = teacher_overlaps(problem, seed, runs)
-        b = np.clip(overlaps / bias_length(problem), -1, 1) if problem.bias else _cosines(N, seed, runs)
+        b = np.clip(overlaps / bias_length(problem), -1, 1) if problem.bias else cosines(N, seed, runs)
         b = b[:, None]
         c = np.sqrt((1 - b) * (1 + b))
         teachers = b * along + c * across
@@ -67,27 +67,26 @@ def teachers_and_students(
     return teachers, R * teachers + d * (c * along - b * across) + p * free
 
 
-def given_vectors(name: str, given: Any, N: int) -> Floats:
-    """A user's one vector, or one for each run, as rows."""
-    try:
-        rows = as_array(given).astype(np.float64, casting="same_kind", order="C")
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} is {given!r:.60}, but must be a vector of real numbers.") from None
-    if rows.ndim not in (1, 2) or rows.shape[-1] != N or not rows.size:
-        raise ValueError(f"{name} has the shape {rows.shape}, but must be ({N},) or (runs, {N}).")
-    if not np.isfinite(rows).all():
-        raise ValueError(f"{name} has the entry {rows[~np.isfinite(rows)][0]}, but must be finite.")
-    return rows.reshape(-1, N)
+def given_vectors(name: str, given: Any, N: int, count: int | None = None) -> Floats:
+    """A user's vector or `count` of them, for all runs or for each, with an axis of runs."""
+    rows = real_array(name, given).copy()
+    shape = (count, N) if count else (N,)
+    if count == 1 and rows.shape == (N,):
+        rows = rows[None]
+    if shape not in (rows.shape, rows.shape[1:]):
+        sizes = ", ".join(map(str, shape))
+        raise ValueError(f"{name} has the shape {rows.shape}, but must be {shape} or (runs, {sizes}).")
+    return rows.reshape(-1, *shape)
 
 
 def unit_teachers(given: Any, problem: Problem) -> Floats:
-    rows = given_vectors("teacher", given, problem.N)
+    rows = given_vectors("teacher", given, problem.N, problem.teachers)
     if problem.lambda2 is not None:
         raise ValueError("Both teacher and lambda2 are given, but a teacher has its own B·A. Leave lambda2 out.")
-    largest = np.abs(rows).max(1, keepdims=True)
+    largest = np.abs(rows).max(-1, keepdims=True)
     if not largest.all():
         raise ValueError("teacher has length 0, and so no direction. Give a vector with some entry that is not 0.")
-    return np.asarray(rows / largest / np.sqrt(((rows / largest) ** 2).sum(1, keepdims=True)))
+    return np.asarray(rows / largest / np.sqrt(((rows / largest) ** 2).sum(-1, keepdims=True)))
 
 
 def digest_of(rows: Floats | None) -> str | None:

@@ -18,7 +18,7 @@ from pblab._core.spec import RunSpec
 from pblab._core.validation import Arrays, warn
 from pblab._store.tables import columns_of
 
-FORMAT = 3
+FORMAT = 4
 CURVES = "curves.npz"
 THEORY = "theory.npz"
 PARTIAL = ".pblab-partial"
@@ -104,8 +104,8 @@ def _from_arrays(arrays: Arrays) -> Record:
         meta["non_normal"] = _overlooked(spec, arrays, looked="non_normal" in stored) or stored.get("non_normal")
     if meta.get("non_normal") and arrays["format"] < 3:
         meta["non_normal"].setdefault("until", float(arrays["t"][-1]))
-    vectors = [f"memory/{key}" for key, kind in spec.memory.items() if kind != "run"]
-    numbers = [f"memory/{key}" for key, kind in spec.memory.items() if kind == "run"]
+    vectors = [f"memory/{key}" for key, kind in spec.memory.items() if kind == "weight"]
+    numbers = [f"memory/{key}" for key, kind in spec.memory.items() if kind != "weight"]
     names = [name for name in (*_PLAINLY_NAMED, *numbers, *after("record/")) if _in_file(name) in arrays]
     spread = {name: arrays[f"{name}_std"] for name in names if f"{name}_std" in arrays}
     theory = after("theory_")

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.record import Record, series, spec_of, spreads
+from pblab._core.record import Record, entry_name, series, spec_of, spreads
 from pblab._core.validation import Arrays
 
 
 def columns_of(curves: Record) -> Arrays:
     runs = spec_of(curves).runs or range(len(curves.Q))
-    columns = {"run": np.array(runs)[:, None], "t": curves.t, "lambda2": curves.lambda2[:, None]}
+    columns = {"run": np.array(runs)[:, None], "t": curves.t}
+    for index in np.ndindex(curves.lambda2.shape[1:]):
+        columns[entry_name("lambda2", index)] = curves.lambda2[(slice(None), None, *index)]
     columns |= series(curves)
     columns |= {f"{name}_std": spread for name, spread in spreads(curves).items()}
     if curves.theory:

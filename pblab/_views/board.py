@@ -17,11 +17,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary as summaries
 
-from pblab._core.record import NEED_A_TEACHER, ONLINE, Record, at_columns, error_name, mean_of, series, spec_of
+from pblab._core.record import NEED_A_TEACHER, ONLINE, SAMPLING, Record, at_columns, error_name, mean_of, spec_of
 from pblab._core.spec import RunSpec
 from pblab._core.times import thinned
 from pblab._core.validation import Floats
 from pblab._store.files import writing
+from pblab._views.entries import has_axes, is_of_one_run, shown_entries
 from pblab._views.text import fenced
 
 _EVENTS = "events.out.tfevents.*.pblab"
@@ -74,7 +75,7 @@ class Board:
             self.scalars(step, shown)
             if t > 0 and means[error][k] > 0:
                 self._log_logarithm(t, error, means[error][k])
-            if has_runs and np.isfinite(means["lambda1"][k]):
+            if has_runs and "lambda1" in means and np.isfinite(means["lambda1"][k]):
                 self._add(step, _histogram("over_runs/lambda1", curves.lambda1[:, k]))
 
     def _log_logarithm(self, t: float, name: str, error: float) -> None:
@@ -91,10 +92,10 @@ class Board:
 
     def describe(self, spec: RunSpec) -> None:
         """The rule, the settings, and the layout of the bands."""
-        settings = json.dumps({"parameters": spec.parameters, **_settings(spec)}, ensure_ascii=False)
-        blocks = (f"{spec.rule}: {spec.formula}", spec.source, settings.replace(', "', ',\n "'))
+        settings = json.dumps({"parameters": spec.all_parameters, **_settings(spec)}, ensure_ascii=False)
+        blocks = (f"{spec.rule}: {spec.formula}", spec.source, spec.target_source, settings.replace(', "', ',\n "'))
         self._add(0, summaries.text("rule", "\n\n".join(fenced(block) for block in blocks if block)))
-        names = ("E_t" if spec.on_data and not spec.test_set else "E_g", *_BANDS)
+        names = ("E_t" if spec.on_data and not spec.test_set else "E_g", *(() if spec.units else _BANDS))
         bands = {name: ["Margin", [name, f"band/{name}_low", f"band/{name}_high"]] for name in names}
         self._add(0, summaries.custom_scalars({"Mean and standard deviation over runs": bands}))
 
@@ -110,7 +111,7 @@ class Board:
         self.flush()
 
     def _add_hparams(self, spec: RunSpec, step: int, final: dict[str, float]) -> None:
-        values = {**spec.parameters, **_settings(spec), "seed": str(spec.seed)}
+        values = {**spec.all_parameters, **_settings(spec), "seed": str(spec.seed)}
         values["lambda2"] = "random" if spec.lambda2 is None else spec.lambda2
         plain = {name: value if isinstance(value, int | float) else str(value) for name, value in values.items()}
         # The first of the three would fix the table's columns for every run; TensorBoard infers them without it.
@@ -139,8 +140,17 @@ def _settings(spec: RunSpec) -> dict[str, Any]:
 
 
 def _tagged_means(curves: Record, error: str) -> dict[str, Floats]:
-    hidden = {*(NEED_A_TEACHER if spec_of(curves).on_data else ["theta"]), "E_g"} - {error}
-    means = {name: mean_of(curves, name) for name in series(curves) if name not in hidden}
+    hidden = {*(NEED_A_TEACHER if spec_of(curves).on_data else ["theta"]), "E_g", SAMPLING} - {error}
+    if is_of_one_run(curves):
+        hidden |= {*_BANDS}
+    means: dict[str, Floats] = {}
+    for name in [name for name in (*curves.arrays, "E_online") if name not in hidden]:
+        if has_axes(curves, name):
+            group = f"first_run_{name}" if is_of_one_run(curves) else name
+            entries = shown_entries(curves, name).items()
+            means |= {f"{group}/{'_'.join(map(str, index))}": values for index, values in entries}
+        else:
+            means[name] = mean_of(curves, name)
     if len(curves.Q) > 1 or curves.is_theory:
         for name in [name for name in (error, *_BANDS) if name in means]:
             spread = curves.std(name)

@@ -15,6 +15,7 @@ from pblab._core.record import (
     NEED_A_TEACHER,
     Record,
     at_columns,
+    entry_name,
     error_name,
     has_curve,
     sem_of,
@@ -24,6 +25,7 @@ from pblab._core.record import (
 )
 from pblab._core.times import thinned
 from pblab._core.validation import Floats
+from pblab._views.entries import has_axes
 from pblab._views.plots import (
     MOST_LINE_POINTS,
     SYMBOLS,
@@ -99,7 +101,7 @@ def side_by_side(
 
 def _most_varied(rows: Sequence[Settings], keys: Sequence[str]) -> str:
     """Among the settings that every cell has, if there are any."""
-    complete = [key for key in keys if key == "lambda2" or all(row[key] is not None for row in rows)]
+    complete = [key for key in keys if all(setting_text(key, row[key]) for row in rows)]
     return max(complete or keys, key=lambda key: len({str(row[key]) for row in rows}))
 
 
@@ -126,6 +128,9 @@ def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
     having = [cell for cell in cells if any(key in (quantity, f"memory/{quantity}") for key in series(cell[1]))]
     _, curves = having[0] if having else max(cells, key=lambda cell: len(series(cell[1])))
     name = series_name(curves, quantity)
+    if has_axes(curves, name):
+        entry = entry_name(name, (0,) * (curves.arrays[name].ndim - 2))
+        raise ValueError(f"{name} has an axis of units or of teachers. Name one entry, such as {entry}.")
     if name in NEED_A_TEACHER and spec_of(curves).on_data:
         raise ValueError(f"{name} needs a teacher, and data have none. Draw E_g, E_t, E_online, Q, S, J or lambda1.")
     return having, name

@@ -1,6 +1,7 @@
 """The overview figure of a run."""
 
 import dataclasses
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,13 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from pblab._core.host import exclusive
 from pblab._core.record import (
     Record,
     at_columns,
+    entry_name,
     error_name,
     has_curve,
     mean_of,
@@ -30,11 +32,16 @@ from pblab._core.record import (
 from pblab._core.times import in_spans, thinned
 from pblab._core.validation import Floats
 from pblab._store.files import atomically
+from pblab._views.entries import has_axes, is_of_one_run, shown_entries, shown_values
+from pblab._views.text import figure_text, setting_text
 
 SYMBOLS = {"E_g": "$E_g$", "E_t": "$E_t$", "omega": r"$\omega$", "theta": r"$\theta$", "lambda1": r"$\lambda_1$"}
 SYMBOLS |= {name: f"${name}$" for name in "QRSJ"} | {"E_online": r"$E_\mathrm{online}$"}
 MOST_LINE_POINTS = 2000
 _MOST_DOTS = 160
+_MOST_LABELLED = 6  # entries. More get a colour for each unit
+_LARGEST_DRAWN = 1e100  # more overflows the ticks
+_TITLE_WIDTH = 105
 _POWER_LAWS = ("E_g", "E_t", "E_online", "mistakes", "theta", "Q", "J")
 _ZERO_HEIGHT = 0.018  # of the axes
 _DIGESTS = ("student", "teacher", "data")
@@ -98,38 +105,99 @@ def write_png(pixels: NDArray[np.uint8], path: Path) -> None:
         imsave(file, pixels, format="png", origin="upper")
 
 
-def _draw(figure: Figure, curves: Record) -> Figure:
-    theory = theory_in(curves)
-    panels = figure.subplots(2, 2, sharex=True)
-    for axes, name in zip(panels.flat, _drawn_names(curves), strict=True):
-        t, mean, std = drawn_series(curves, name, _MOST_DOTS)
-        if theory and has_curve(theory):
-            _draw_theory(axes, theory, name)
-        if not curves.is_theory:
-            runs = f"{len(curves.Q)} runs: mean ± s.d." if len(curves.Q) > 1 else "one run"
-            style: dict[str, Any] = {"fmt": "o", "markersize": 2.5, "elinewidth": 0.4, "color": "C0"}
-            axes.errorbar(t, mean, np.nan_to_num(std), label=f"simulation, {runs}", **style)
-        if wants_logarithm(name, mean):
-            positive = mean[mean > 0]
-            axes.set(yscale="log", ylim=(positive.min() / 1.6, positive.max() * 1.6))
-            mark_zeros(axes, t, mean, color="C1" if curves.is_theory else "C0", label="exactly 0")
-        axes.set(xscale="log" if mean.size else "linear", ylabel=SYMBOLS[name])
-        if t.size and t[-1] > 1e3 * t[0]:  # minor ticks would take half the time of drawing
-            axes.xaxis.set_minor_locator(NullLocator())
-        axes.grid(alpha=0.25)
-    for axes in panels[1]:
-        axes.set_xlabel(TIME)
-    entries = legend_entries(panels.flat)
-    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=3, frameon=False)
-    figure.suptitle(_title(curves, theory), parse_math=False, usetex=False, fontsize=11)
+def entries_figure(curves: Record, name: str, ax: Axes | None) -> Figure:
+    axes = ax or shown_figure(figsize=(5.4, 3.9), dpi=130, layout="constrained").subplots()
+    _draw_entries(axes, curves, name)
+    axes.set_xlabel(TIME)
+    figure: Figure = axes.figure.figure
     return figure
 
 
+def _draw(figure: Figure, curves: Record) -> Figure:
+    panels = list(figure.subplots(2, 2).flat)
+    names = _drawn_names(curves)
+    for axes, name in zip(panels, names, strict=False):
+        if axes is not panels[0]:
+            axes.sharex(panels[0])
+        (_draw_entries if has_axes(curves, name) else _draw_means)(axes, curves, name)
+    for axes in panels[len(names) - 2 : len(names)]:
+        axes.set_xlabel(TIME)
+    if len(names) < len(panels):
+        _draw_last_matrix(panels[-1], curves, names[-1])
+    entries = legend_entries(axes for axes, name in zip(panels, names, strict=False) if not has_axes(curves, name))
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(_title(curves, theory_in(curves)), parse_math=False, usetex=False, fontsize=11)
+    return figure
+
+
+def _draw_means(axes: Axes, curves: Record, name: str) -> None:
+    theory = theory_in(curves)
+    t, mean, std = drawn_series(curves, name, _MOST_DOTS)
+    if theory and has_curve(theory):
+        _draw_theory(axes, theory, name)
+    if not curves.is_theory:
+        runs = f"{len(curves.Q)} runs: mean ± s.d." if len(curves.Q) > 1 else "one run"
+        style: dict[str, Any] = {"fmt": "o", "markersize": 2.5, "elinewidth": 0.4, "color": "C0"}
+        axes.errorbar(t, mean, np.nan_to_num(std), label=f"simulation, {runs}", **style)
+    if wants_logarithm(name, mean):
+        positive = mean[mean > 0]
+        axes.set(yscale="log", ylim=(positive.min() / 1.6, positive.max() * 1.6))
+        mark_zeros(axes, t, mean, color="C1" if curves.is_theory else "C0", label="exactly 0")
+    _finish(axes, t, SYMBOLS[name])
+
+
+def _draw_entries(axes: Axes, curves: Record, name: str) -> None:
+    """A colour for each unit, or else for each teacher. The theory is dashed."""
+    theory = curves.theory if has_curve(curves.theory) else None
+    t = np.zeros(0)
+    for each, look in ((curves, {"linewidth": 1.2}), (theory, {"linewidth": 0.9, "linestyle": "--", "color": "0.2"})):
+        if each is None:
+            continue
+        shown = at_columns(each, np.flatnonzero(thinned(each.t, MOST_LINE_POINTS) & (each.t > 0)))
+        t = shown.t
+        entries = shown_entries(shown, name)
+        is_few = len(entries) <= _MOST_LABELLED
+        for k, (index, values) in enumerate(entries.items()):
+            label = entry_name(name.removeprefix("memory/"), index) if is_few else f"unit {index[0]}"
+            is_labelled = each is curves and (is_few or index[-1] == max(entries)[-1])
+            own: dict[str, Any] = {"color": f"C{k if is_few else index[0]}", "label": label if is_labelled else None}
+            axes.plot(t, np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan), **own | look)
+    if theory:
+        axes.plot([], [], "--", color="0.2", linewidth=0.9, label="theory")
+    axes.legend(frameon=False, fontsize=7, ncols=2)
+    of_what = ", first run" if is_of_one_run(curves) and not curves.is_theory else ""
+    _finish(axes, t, SYMBOLS.get(name, figure_text(name.removeprefix("memory/"))) + of_what)
+
+
+def _draw_last_matrix(axes: Axes, curves: Record, name: str) -> None:
+    over_time = shown_values(curves, name)
+    known = np.flatnonzero((np.abs(over_time) < _LARGEST_DRAWN).reshape(len(over_time), -1).all(1))
+    if not known.size:
+        axes.set_axis_off()
+        return
+    matrix = over_time[known[-1]].reshape(over_time.shape[1], -1)
+    reach = np.abs(matrix).max() or 1.0
+    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
+    axes.figure.colorbar(image, ax=axes, label=f"{SYMBOLS[name]} at $t$ = {curves.t[known[-1]]:.4g}")
+    axes.set(xlabel="teacher" if name == "R" else "unit", ylabel="unit")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _finish(axes: Axes, t: Floats, label: str) -> None:
+    axes.set(xscale="log" if t.size else "linear", ylabel=label)
+    if t.size and t[-1] > 1e3 * t[0]:  # minor ticks would take half the time of drawing
+        axes.xaxis.set_minor_locator(NullLocator())
+    axes.grid(alpha=0.25)
+
+
 def _drawn_names(curves: Record) -> tuple[str, ...]:
-    if not spec_of(curves).on_data:
-        return "E_g", "J", "omega", "lambda1"
+    """Of three, the last is also drawn as an image."""
+    spec = spec_of(curves)
+    if not spec.on_data:
+        return ("E_g", "Q", "R") if spec.units else ("E_g", "J", "omega", "lambda1")
     errors = ("E_g", "E_t") if error_name(curves) == "E_g" else ("E_t", "E_online")
-    return *errors, "J", "lambda1"
+    return (*errors, "Q") if spec.units else (*errors, "J", "lambda1")
 
 
 def theory_in(curves: Record) -> Record | None:
@@ -164,12 +232,12 @@ def legend_entries(panels: Iterable[Axes]) -> dict[str, Any]:
 def drawn_series(curves: Record, name: str, most: int) -> tuple[Floats, Floats, Floats]:
     shown = at_columns(curves, np.flatnonzero(thinned(curves.t, most) & (curves.t > 0)))
     mean = mean_of(shown, name)
-    return shown.t, np.where(np.abs(mean) < 1e100, mean, np.nan), std_of(shown, name)  # more overflows the ticks
+    return shown.t, np.where(np.abs(mean) < _LARGEST_DRAWN, mean, np.nan), std_of(shown, name)
 
 
 def solved_teachers(theory: Record) -> Record:
     """If only some runs' teachers have a theory to the end, those."""
-    kept = np.isfinite(theory.J).all(1)
+    kept = np.isfinite(theory.J).reshape(len(theory.J), -1).all(1)
     if kept.all() or not kept.any():
         return theory
     rows = {name: values[kept] for name, values in theory.arrays.items()}
@@ -197,14 +265,14 @@ def _draw_theory(axes: Axes, whole: Record, name: str) -> None:
 def _title(curves: Record, theory: Record | None) -> str:
     spec = spec_of(curves)
     outcome = outcome_of(curves)
-    parameters = ", ".join(f"{name} = {value!s:.20}" for name, value in spec.parameters.items())
-    teacher = "random teachers" if spec.lambda2 is None else f"λ₂ = {spec.lambda2:g}"
+    parameters = ", ".join(f"{name} = {value!s:.20}" for name, value in spec.all_parameters.items())
+    teacher = "random teachers" if spec.lambda2 is None else f"λ₂ = {setting_text('lambda2', spec.lambda2)}"
     source = spec.data_name if spec.on_data else f"{teacher}, noise = {spec.noise:g}"
     shown = {name: value for name, value in spec.unusual().items() if name not in _DIGESTS and value != "data"}
     others = "".join(f", {name} = {value}" for name, value in shown.items())
     lines = [
         f"{spec.rule} ({parameters})" if parameters else spec.rule,
-        f"N = {spec.N:,}, a = {spec.bias:.4g}, {source}, η = {spec.eta}{others}",
+        *textwrap.wrap(f"N = {spec.N:,}, a = {spec.bias:.4g}, {source}, η = {spec.eta}{others}", _TITLE_WIDTH),
     ]
     if failures := outcome.failures:
         lines.append(f"{len(failures)} of {len(curves.Q)} runs failed, the first at t = {failures[0]['t']:g}")

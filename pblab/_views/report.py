@@ -6,24 +6,52 @@ from typing import Any
 
 import numpy as np
 
-from pblab._core.record import Record, error_name, has_curve, mean_of, sampling_error, sem_of, series, spec_of
+from pblab._core.record import SAMPLING, Record, error_name, has_curve, mean_of, sampling_error, sem_of, series, spec_of
 from pblab._core.times import last_and_earlier
-from pblab._views.summary import SAMPLING, error_column
+from pblab._views.entries import MOST_SHOWN, shown_values
+from pblab._views.summary import error_column
 from pblab._views.text import NO_VALUE, table
 
+_MOST_TEACHERS = 3  # that get a column
 _SAMPLING_TITLE = "sampling error"
 _SAMPLING_NOTE = "The sampling error is that of the {:,} test rows: other rows would move E_g by about so much."
 
 
 def heading(curves: Record) -> str:
     spec = spec_of(curves)
-    return spec.rule + "".join(f" {name}={value}" for name, value in spec.parameters.items())
+    return spec.rule + "".join(f" {name}={value}" for name, value in spec.all_parameters.items())
 
 
 def summary(curves: Record, theory: Record | None) -> str:
-    """The last time, and up to three decades before it."""
+    """The last time, and up to three decades before it. Hidden units get their last overlaps too."""
+    if not spec_of(curves).units:
+        return _over_time(curves, theory)
+    names = ("Q", "S") if spec_of(curves).on_data else ("Q", "R", "S")
+    return f"{_over_time(curves, theory)}\n\n{_last_overlaps(curves, names)}"
+
+
+def _last_overlaps(curves: Record, names: Sequence[str]) -> str:
+    """Side by side, with a row for each unit."""
+    units = range(min(spec_of(curves).units or 1, MOST_SHOWN))
+    columns = [["unit", *map(str, units)]]
+    for name in names:
+        last = shown_values(curves, name)[-1]
+        rows = last.reshape(len(last), -1)[:MOST_SHOWN, :MOST_SHOWN]
+        columns.append(
+            [f" {name}", *(" ".join(f"{x: #6.3f}" if abs(x) < 10 else f"{x: .3g}" for x in row) for row in rows)]
+        )
+    whose = "" if curves.is_theory else " in the first run"
+    shortened = f", for the first {MOST_SHOWN} units and teachers" * (
+        max(curves.R.shape[2:] + curves.Q.shape[2:]) > MOST_SHOWN
+    )
+    return f"At t = {curves.t[-1]:.4g}{whose}{shortened}:\n{table(list(zip(*columns, strict=True)))}"
+
+
+def _over_time(curves: Record, theory: Record | None) -> str:
     on_data = spec_of(curves).on_data
-    names = [name for name in ("E_g", "E_t", "E_online", "J", "omega") if name in series(curves)]
+    recorded = series(curves)
+    of_teachers = (f"omega[{m}]" for m in range(_MOST_TEACHERS) if not spec_of(curves).units)
+    names = [name for name in ("E_g", "E_t", "E_online", "J", "omega", *of_teachers) if name in recorded]
     if on_data:
         names.remove("omega")
     if error_name(curves) != "E_g":

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pblab._core.record import SAMPLING
 from pblab._store.files import atomically
 from pblab._views.text import NO_VALUE, cell_text, setting_text, table, varied
 
 SUMMARY = "summary.csv"
 OVERVIEW = "overview.png"
-SAMPLING = "E_g_sampling"
 TRAINING_RESULTS = ("E_t", "E_t_sem", "E_t_theory")
 ONLINE_RESULTS = ("E_online", "E_online_sem", "E_online_theory", "mistakes", "mistakes_sem", "mistakes_theory")
 RESULTS = (

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 NO_VALUE = "–"
+_WHERE_NONE = {"lambda2": "random", "training_set": "fresh", "spectrum": "flat", "target": "default"}
+_WHERE_NONE |= dict.fromkeys(("clusters", "input_function", "teachers"), "none")
 
 
 def folder_name(name: str) -> str:
@@ -45,5 +47,7 @@ def varied(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def setting_text(key: str, value: Any) -> str:
     if value is None:
-        return {"lambda2": "random", "training_set": "fresh"}.get(key, "")
+        return _WHERE_NONE.get(key, "")
+    if isinstance(value, list | tuple):
+        return f"({', '.join(setting_text(key, item) for item in value)})"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -26,6 +26,7 @@ from pblab.theory._finite_set.on_finite_set import theory_on_finite_set
 from pblab.theory._perceptron.on_model import theory_on_model
 
 METHODS = ("exact", "mean-field")
+_BEYOND = ("delta", "units", "target", "teachers", "regression", "batch", "spectrum", "clusters", "inputs=function")
 
 
 class Solver(NamedTuple):
@@ -36,16 +37,13 @@ class Solver(NamedTuple):
     solve: Callable[[Request], Curves]
 
 
-def _declined(request: Request) -> Curves:
-    setup = request.setup
-    reason = f"There is no theory for the source {setup.source.name}: it knows the teacher model and data alone."
+def _declined(request: Request, reason: str) -> Curves:
     unknown = {name: np.full((1, request.t.size), np.nan) for name in QUANTITIES}
     validity = Validity(rough=[[0.0, 0.0]], no_theory=reason, revision=REVISION)
     return request.answer(request.method, np.full(1, np.nan), unknown, unknown, validity)
 
 
 SOLVERS = (
-    Solver(Support.of(only_for=["other_source"], limit="there is none"), METHODS, _declined),
     Solver(ON_DATA, ("exact",), theory_on_data),  # rows × N² once, then rows × N for each of 50 steps a decade
     Solver(ON_FINITE_SET, ("exact",), theory_on_finite_set),  # seconds to t = 20, and linear in t
     Solver(ON_MODEL, METHODS, theory_on_model),  # about a second for each teacher, at any N
@@ -98,4 +96,11 @@ def solve_setup(
     solver = nearest_to(SOLVERS, setup.spec().needs())
     if method not in solver.methods:
         raise ValueError(f"method is {method!r}, but this problem has one theory only. Leave method out.")
-    return solver.solve(Request(setup, t, method, teachers, starmap, progress, as_guide))
+    request = Request(setup, t, method, teachers, starmap, progress, as_guide)
+    needs = setup.spec().needs()
+    if "other_source" in needs:
+        reason = f"There is no theory for the source {setup.source.name}: it knows the teacher model and data alone."
+        return _declined(request, reason)
+    if wide := [needs[name] for name in needs if name in _BEYOND]:
+        return _declined(request, f"There is no theory: it does not take {'; nor '.join(wide)}.")
+    return solver.solve(request)

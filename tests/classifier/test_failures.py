@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from streams import assert_same_model, stream
 
 from pblab import Classifier
-from pblab._engines.cpu.one_vs_rest import CompiledOneVsRest
+from pblab._classifier.compiled_units import CompiledUnits
 
 X, Y = stream(count=9000, classes=3)
 
@@ -102,14 +102,14 @@ def test_a_failed_fit_keeps_the_earlier_one():
 
 def test_ctrl_c_keeps_the_rows_that_were_seen(monkeypatch):
     own = Classifier().partial_fit(X[:5], Y[:5], classes=[0, 1, 2])
-    learn = CompiledOneVsRest.learn
+    learn = CompiledUnits.learn
 
     def interrupted(*arguments):
         learn(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(CompiledOneVsRest, "learn", interrupted)
+        patch.setattr(CompiledUnits, "learn", interrupted)
         own.partial_fit(X[5:], Y[5:])
     assert 5 < own.seen_ < len(Y)
     assert_same_model(own.partial_fit(X[own.seen_ :], Y[own.seen_ :]), Classifier(shuffle=False).fit(X, Y))

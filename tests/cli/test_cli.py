@@ -104,7 +104,7 @@ def test_theory_alone(cli):
         ("run hebb hebb", "Two rules"),
         ("run percepton", "Did you mean 'perceptron'"),
         ("run hebb+centered", "no remedy 'centered'. Did you mean 'centred'?"),
-        ("run nothing", "or one of adatron, arow, bayes"),
+        ("run nothing", "or one of adatron, arow, backprop"),
         ("run .", "Give the path of a .py file"),
         ("run hebb --bias 0.3 0.5", "this option takes only one"),
         ("sweep hebb --seed 1 2", "this option takes only one"),

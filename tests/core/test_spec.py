@@ -100,7 +100,7 @@ def test_each_setting_that_affects_numbers_blocks_a_resume(name):
 
 def test_only_descriptions_of_a_run_do_not():
     harmless = {name for name, role in ROLES.items() if not role.blocks_resume}
-    assert harmless == {"rule", "formula", "source", "data_name", "test_set", "device", "versions"}
+    assert harmless == {"rule", "formula", "source", "target_source", "data_name", "test_set", "device", "versions"}
     assert {field.name for field in dataclasses.fields(RunSpec)} - ROLES.keys() == {"uses"}
 
 
@@ -111,10 +111,11 @@ def test_a_spec_comes_back_from_its_json(problem):
 
 
 def test_each_field_of_a_problem_is_declared_and_is_an_axis_of_sweep():
-    assert set(PROBLEM_FIELDS) <= set(AXES)
+    assert set(PROBLEM_FIELDS) - {"target_parameters"} <= set(AXES)  # those go with `parameters`
     for name in AXES:
-        value = {"lambda2": 0.1, "training_set": 7, "inputs": "gaussian", "N": 7}.get(name, 0.25)
-        assert pblab.sweep("hebb", 1, **{"bias": 0.5, name: [value]}, dry_run=True).rows[0][name] == value
+        values = {"lambda2": 0.1, "inputs": "gaussian", "target": "wedge", "regression": True}
+        value = values.get(name, 7 if name in ("N", "training_set", "teachers", "batch") else 0.25)
+        assert pblab.sweep("lms", 1, **{"bias": 0.5, name: [value]}, dry_run=True).rows[0][name] == value
 
 
 def lines_outside(layers, pattern):
@@ -129,4 +130,4 @@ def test_only_the_engines_know_their_names():
 
 def test_only_the_door_and_the_sources_test_a_problems_type():
     found = lines_outside({"_api", "_sources"}, r"isinstance\(.*\b(?:Problem|Data)\b")
-    assert found == ["problem.py:     if not isinstance(problem, Problem):"]
+    assert {line.partition(":")[0] for line in found} == {"problem.py", "sourcing.py", "sweep_problems.py"}

@@ -29,7 +29,7 @@ def contents(folder):
 def test_what_a_folder_holds():
     curves = simulate("perceptron", SMALL, 3, runs=4, out="run")
     settings = json.loads(Path("run/pblab.json").read_text())
-    assert (settings["format"], settings["bias"], settings["versions"]["pblab"]) == (3, 0.5, pblab.__version__)
+    assert (settings["format"], settings["bias"], settings["versions"]["pblab"]) == (4, 0.5, pblab.__version__)
     assert Path("run/figure.png").read_bytes().startswith(b"\x89PNG")
     loaded = pblab.load("run")
     assert_identical(loaded, curves)
@@ -186,7 +186,7 @@ def test_load_runs_no_code_and_knows_its_limits():
             return Path("sprung").touch, ()
 
     np.savez("trap.npz", format=1, meta=np.array([Trap()], object))
-    np.savez("future.npz", format=4)
+    np.savez("future.npz", format=5)
     for path, words in (
         ("trap.npz", "not written by pblab"),
         ("future.npz", "Upgrade"),

@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -326,3 +327,32 @@ def test_training_refuses_a_weight_that_the_copy_would_share():
     with pytest.raises(ValueError, match="reaches its weight gain through a global or a closure"):
         pblab.train(Leaky(), pblab.Problem(), 1)
     assert weight.grad is None
+
+
+def test_globals_by_a_computed_name_are_refused():
+    with pytest.raises(ValueError, match=r"calls globals, so pblab cannot tell.*Write their names out"):
+        simulate(lambda J, u, T: u * T < len(globals().get("QUIET", ())), SMALL, 1)
+
+
+def test_weights_from_numpy_and_a_changed_derived_attribute_are_never_replaced():
+    class Odd(pblab.Rule):
+        def __init__(self, kappa=0.1, draws=False):
+            super().__init__()
+            self.kappa = 2 * kappa
+            self.gain = np.random.default_rng().random() if draws else 1.0
+
+        def forward(self, J, u, T):
+            return self.gain * (u * T < self.kappa)
+
+    changed = Odd()
+    changed.kappa = 0.5
+    for rule, lost in ((Odd(draws=True), "gain"), (changed, "kappa")):
+        with pytest.raises(ValueError, match=f"would discard its {lost}.*Build a rule for each value"):
+            sweep(rule, 1, problem=SMALL, parameters={"kappa": [0.3]}, **QUIET)
+
+
+def test_a_rule_may_call_compiled_code_that_imports():
+    def hebb(J, u, T):
+        return time.strptime("1", "%d").tm_mday + 0 * u
+
+    assert np.array_equal(simulate(hebb, SMALL, 1).Q, simulate("hebb", SMALL, 1).Q)

@@ -1,6 +1,7 @@
 """A source from outside the package: the teacher model with every label flipped."""
 
-from pblab._sources import Source, source_of
+from pblab._rule.sourcing import source_of
+from pblab._sources.source import Source
 
 
 class Flipped(Source):
@@ -21,7 +22,7 @@ class Flipped(Source):
     def lambda2(self, seed, runs):
         return self.model.lambda2(seed, runs)
 
-    def first_weights(self, start, seed, runs):
+    def first_weights(self, start, seed, runs, units):
         return self.model.first_weights(start, seed, runs)
 
     def quantities(self, records, lambda2):

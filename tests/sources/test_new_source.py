@@ -10,8 +10,8 @@ from support import assert_engines_agree, assert_identical, events
 
 import pblab
 from pblab import Problem, Start, simulate
-from pblab._engines.cpu import blocks
-from pblab._sources import Source
+from pblab._engines.cpu import on_matrix
+from pblab._sources.source import Source
 from pblab._sources.teacher_model import TeacherModel
 
 PROBLEM = Problem(N=37, bias=0.4, noise=0.1, inputs="gaussian")
@@ -37,7 +37,7 @@ def test_it_is_the_mirror_of_the_models_run(engine):
 
 def test_slices_and_a_resume_change_nothing(monkeypatch):
     whole = simulate("bayes", FLIPPED, TIMES, runs=3)
-    monkeypatch.setattr(blocks, "_MOST_NUMBERS", 11 * PROBLEM.N)
+    monkeypatch.setattr(on_matrix, "_MOST_NUMBERS", 11 * PROBLEM.N)
     simulate("bayes", FLIPPED, TIMES[:2], runs=3, out="run")
     assert_identical(simulate("bayes", FLIPPED, TIMES, runs=3, out="run"), whole)
     assert "source flipped" in pblab.load("run").theory.meta["no_theory"]
@@ -94,7 +94,7 @@ def test_a_quantity_with_further_axes_reaches_every_view():
     np.testing.assert_allclose(curves.sem("M")[:, 1, 2], 5 * curves.sem("Q"), atol=1e-12)
     np.testing.assert_array_equal(curves.to_pandas()["M[1,2]"], 5 * curves.Q.ravel())
     np.testing.assert_allclose(curves.plot("M[0,1]").axes[0].lines[0].get_ydata(), curves.mean("Q")[1:])
-    assert events("run/simulation")["M[0,2]"][-1][1] == pytest.approx(2 * curves.mean("Q")[-1])
+    assert events("run/simulation")["M/0_2"][-1][1] == pytest.approx(2 * curves.mean("Q")[-1])
     curves.save("saved.csv")
     assert list(pd.read_csv("saved.csv")) == list(curves.to_pandas())
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import pblab
+from pblab._engines.batch import MAX_LANES
 from pblab._engines.cpu.normal import TAIL_BITS, normals, quantile_table
-from pblab._engines.cpu.vectors import MAX_LANES, lanes, load, store
+from pblab._engines.cpu.vectors import lanes, load, store
 from pblab._sources.stream import Stream, philox
 
 WORDS = st.integers(0, 2**32 - 1)

@@ -21,8 +21,10 @@ from pblab._core.reading.dialect import (
     any_number_in,
     blank_characters,
     cells_of,
+    has_two_meanings,
     is_comment,
     is_number,
+    number_in,
     separator_of,
 )
 from pblab._core.reading.layout import SAY_WHICH, Choices, Layout, layout_of
@@ -45,7 +47,7 @@ def read_delimited(
     separator = separator_of(sample, name)
     require_closed_quotes([line for line in sample if not is_comment(line.text)], separator, name)
     layout = layout_of(sample, separator, name, choices, like)
-    reader = _Reader(layout, name, size, DecimalMark(choices.decimal, separator))
+    reader = _Reader(layout, name, size, DecimalMark(choices.decimal, separator), choices.regression)
     reader.read(head[:1])  # alone, so that the decimal mark is known for the rest
     reader.read(itertools.chain(head[1:], blocks))
     return reader.table(choices), layout
@@ -68,7 +70,8 @@ def _head_and_sample(blocks: Iterator[Block]) -> tuple[list[Block], list[Line]]:
 
 
 class _Reader:
-    def __init__(self, layout: Layout, name: str, size: int, decimal: DecimalMark) -> None:
+    def __init__(self, layout: Layout, name: str, size: int, decimal: DecimalMark, regression: bool) -> None:
+        self._regression = regression
         self._layout = layout
         self._name = name
         self._size = size
@@ -76,6 +79,7 @@ class _Reader:
         self._bytes = 0
         self._row_count = 0
         self._decimal = decimal
+        self._is_told = bool(decimal.origin)  # by the option
         self._in_doubt: list[tuple[Block, Cells]] = []  # until the decimal mark is known
         self._negative_zero = re.compile(rf'-0+([\s"{layout.separator}]|$)')
         self._skipped = collections.Counter[str]()
@@ -102,6 +106,9 @@ class _Reader:
         inputs = np.concatenate(self._inputs)
         self._inputs.clear()
         places, written = pd.factorize(np.concatenate(self._labels), use_na_sentinel=False)
+        lines = np.concatenate(self._lines)
+        if self._regression:
+            self._require_one_mark(list(written), lines[np.unique(places, return_index=True)[1]])
         distinct = Labels.of(np.array([self._label_in(cell) for cell in written], object))
         labels = Labels(distinct.places[places], distinct.classes)
         if not labels.found():
@@ -116,8 +123,21 @@ class _Reader:
             )
         names = [layout.name_of(place) for place in layout.inputs] if layout.header else None
         indices = [place - layout.margin for place in layout.inputs]
-        lines = np.concatenate(self._lines)
         return Table(self._name, inputs, labels, names, indices, lines, tuple(self._notes())).checked()
+
+    def _require_one_mark(self, labels: list[str], lines: Integers) -> None:
+        """Real labels must fit the file's decimal mark. Among cells like 1.25, one like 1,250 may be a slip."""
+        mark = self._decimal.mark
+        other = "," if mark == "." else "."
+        has_decimals = any(mark in cell and other not in cell for cell in labels)
+        for cell, line in zip(labels, lines, strict=True):
+            if other not in cell or any_number_in(cell) is None:
+                continue
+            if number_in(cell, mark) is None or (has_decimals and has_two_meanings(cell) and not self._is_told):
+                raise ValueError(
+                    f"{self._name}, line {line}: the label {cell!r:.40} does not plainly fit the decimal mark "
+                    f"{mark!r} of {self._decimal.origin}. Write it as the others are written."
+                )
 
     def _label_in(self, cell: Any) -> Any:
         number = any_number_in(cell, self._decimal.mark) if isinstance(cell, str) else None
@@ -155,8 +175,8 @@ class _Reader:
     def _add(self, rows: Block, parsed: Future[Cells]) -> None:
         decimal = self._decimal
         self._in_doubt.append((rows, parsed.result()))
-        if not decimal.origin and not np.isin(parsed.result().kinds, list("biu")).all():
-            decimal.look_in((row, self._input_cells(row)) for row in rows)
+        if not decimal.origin and (self._regression or not np.isin(parsed.result().kinds, list("biu")).all()):
+            decimal.look_in((row, self._input_cells(row, self._regression)) for row in rows)
         while self._in_doubt and not decimal.doubt:
             rows, cells = self._in_doubt.pop(0)
             if cells.decimal != decimal.mark:
@@ -193,9 +213,10 @@ class _Reader:
             if self._negative_zero.search(row.text):
                 values[(values == 0) & [cell.startswith("-") for cell in self._input_cells(row)]] = -0.0
 
-    def _input_cells(self, row: Line) -> list[str]:
+    def _input_cells(self, row: Line, with_label: bool = False) -> list[str]:
         cells = cells_of(row.text, self._layout.separator)
-        return [cells[place] for place in self._layout.inputs if place < len(cells)]
+        places = [*self._layout.inputs, self._layout.label] if with_label else self._layout.inputs
+        return [cells[place] for place in places if place < len(cells)]
 
     def _bad_cell(self, row: Line, place: int) -> ValueError:
         layout = self._layout

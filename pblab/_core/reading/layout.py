@@ -31,6 +31,7 @@ class Choices(NamedTuple):
     header: bool | None
     keep: list[str | int]
     decimal: str | None
+    regression: bool = False  # the labels are then numbers like the inputs
 
 
 class _Row(NamedTuple):

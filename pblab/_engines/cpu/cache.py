@@ -23,6 +23,7 @@ import numpy as np
 import platformdirs
 from numba.core.registry import cpu_target
 
+_OF_CLASSIFIER = ("_classifier/calibration.py", "_classifier/compiled_units.py", "_classifier/units.py")
 _compiling = threading.RLock()
 _loaded: dict[str, Any] = {}
 
@@ -45,7 +46,7 @@ def digest(text: str) -> str:
 def _makers() -> str:
     """All that shapes a kernel besides its own source."""
     package = Path(__file__).parents[2]
-    others = ("_core/step.py", "_sources/*.py", "_compiler/for_numba.py", "_engines/*.py")
+    others = ("_core/step.py", "_sources/*.py", "_compiler/for_numba.py", "_engines/*.py", *_OF_CLASSIFIER)
     files = [*Path(__file__).parent.glob("*.py"), *(path for pattern in others for path in package.glob(pattern))]
     engines = "".join(path.read_text(encoding="utf-8") for path in sorted(files))
     variables = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))

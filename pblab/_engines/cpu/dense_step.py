@@ -1,4 +1,8 @@
-"""One learner's step on one row of reals. A row is given by its address."""
+"""One learner's step on one row of reals, which is given by its address.
+
+A learner's units are neighbours in a run's row of the table, from the place `first` on. In a mini-batch the fields
+and F come from a copy of the student and its memory, the `seen` ones, while the steps are added to the originals.
+"""
 
 import math
 
@@ -12,14 +16,19 @@ from pblab._engines.cpu.loops import (
     array_at,
     call,
     copy_numbers,
+    count_loss,
     doubles_at,
+    eta_of,
     inlined,
     is_sound,
-    modulation,
+    measured_output,
+    modulate_units,
     offer_example,
-    update_memory,
+    shrink_of,
 )
-from pblab._engines.cpu.vectors import add_product, filled, lanes, load, store, total
+from pblab._engines.cpu.overlaps import dot
+from pblab._engines.cpu.rows import AHEAD, IN_PLACE, Rows, address_of
+from pblab._engines.cpu.vectors import add_product, filled, lanes, load, prefetch, store, total
 
 
 @inlined
@@ -30,32 +39,47 @@ def used_width(settings: Settings, like: Weights) -> int:
 
 
 @inlined
-def call_on_vectors(method: int, settings: Settings, learner: Learner, weights: int, inputs: int, width: int) -> float:
-    vectors = (doubles_at(weights), doubles_at(inputs), doubles_at(learner.vectors), doubles_at(learner.shared))
-    result: float = call(method, (doubles_at(learner.values), *vectors, settings.N, width))
+def call_on_vectors(method: int, settings: Settings, unit: Learner, weights: int, inputs: int, width: int) -> float:
+    vectors = (doubles_at(weights), doubles_at(inputs), doubles_at(unit.vectors), doubles_at(unit.shared))
+    result: float = call(method, (doubles_at(unit.values), *vectors, settings.N, width))
     return result
 
 
 @inlined
-def measured_field(settings: Settings, learner: Learner, row: int, width: int) -> float:
-    """For a learner that has this function."""
-    field: float = call_on_vectors(learner.measured_field, settings, learner, learner.student, row, width)
-    return field
+def begin_batch(settings: Settings, unit: Learner, like: Weights) -> None:
+    student = array_at(unit.student, like, like.size)
+    seen = array_at(unit.seen_student, like, like.size)
+    for i in range(like.size):
+        seen[i] = student[i]
+    copy_numbers(unit.values, unit.seen_values, unit.numbers)
+    if unit.seen_measured:
+        call_on_vectors(unit.measured_weights, settings, unit, unit.student, unit.seen_measured, like.size)
 
 
 @inlined
-def transform(settings: Settings, learners: Learner, row: int, example: int, width: int) -> None:
-    """Gives each learner that has a transform its `transformed` input. Of those that share one, the first calls it."""
-    for learner in learners:
-        if learner.transform_input:
-            doubles_at(learner.values)[SEEN] = example
-            call_on_vectors(learner.transform_input, settings, learner, learner.transformed, row, width)
-        elif learner.transformed:
-            copy_numbers(learner.leaders_values, learner.values, learner.shared_numbers)
+def measure_field(settings: Settings, unit: Learner, like: Weights, row: int) -> None:
+    """Before a transform has seen the row. For units that share an input, the first only prepares that."""
+    if unit.seen_measured:
+        width = used_width(settings, like)
+        unit.field = dot(array_at(unit.seen_measured, like, width), array_at(row, like, width))
+    elif unit.measured_input:
+        call_on_vectors(unit.measured_input, settings, unit, unit.shared_input, row, like.size)
+    elif unit.measured_field and not unit.shared_input:
+        unit.field = call_on_vectors(unit.measured_field, settings, unit, unit.seen_student, row, like.size)
 
 
 @inlined
-def field_and_Q(student: Weights, row: int) -> tuple[float, float]:
+def transform(settings: Settings, unit: Learner, row: int, example: int, width: int) -> None:
+    """Gives it its `transformed` input. Of those that share one, the first calls the transform."""
+    if unit.transform_input:
+        doubles_at(unit.values)[SEEN] = example
+        call_on_vectors(unit.transform_input, settings, unit, unit.transformed, row, width)
+    else:
+        copy_numbers(unit.leaders_values, unit.values, unit.shared_numbers)
+
+
+@inlined
+def _field_and_Q(student: Weights, row: int) -> tuple[float, float]:
     """The row must be filled up with finite numbers."""
     entries = array_at(row, student, student.size)
     fields = squares = filled(student, 0)
@@ -67,8 +91,24 @@ def field_and_Q(student: Weights, row: int) -> tuple[float, float]:
 
 
 @inlined
-def two_fields_and_Q(student: Weights, row: int, other_row: int) -> tuple[float, float, float]:
-    """`field_and_Q`, with a second row's field from the same pass."""
+def _field_and_Q_in_place(student: Weights, rows: Rows, k: int) -> tuple[float, float]:
+    """For row k of a matrix. A quarter of each of the next four is fetched too: four streams come faster than one."""
+    row = array_at(rows.starts[k], student, student.size)
+    quarter = student.size // AHEAD
+    fields = squares = filled(student, 0)
+    for vector in range(student.size // lanes(row)):
+        i = vector * lanes(row)
+        for n in range(AHEAD):
+            prefetch(array_at(rows.starts[k + AHEAD - n], student, 0), n * quarter + i // AHEAD)
+        weights = load(student, i)
+        fields = add_product(fields, weights, load(row, i))
+        squares = add_product(squares, weights, weights)
+    return total(fields), total(squares)
+
+
+@inlined
+def _two_fields_and_Q(student: Weights, row: int, other_row: int) -> tuple[float, float, float]:
+    """`_field_and_Q`, with a second row's field from the same pass."""
     entries = array_at(row, student, student.size)
     other_entries = array_at(other_row, student, student.size)
     fields = other_fields = squares = filled(student, 0)
@@ -83,7 +123,7 @@ def two_fields_and_Q(student: Weights, row: int, other_row: int) -> tuple[float,
 
 @inlined
 def _add_input(N: int, student: Weights, row: Weights, row_end: Weights, step: float, shrink: float) -> float:
-    """Returns the new Q."""
+    """Returns the new Q. The row's last vector comes from `row_end`, which is filled up with zeros."""
     steps = filled(row, step)
     shrinks = filled(row, shrink)
     squares = filled(row, 0)
@@ -98,29 +138,50 @@ def _add_input(N: int, student: Weights, row: Weights, row_end: Weights, step: f
 
 
 @inlined
+def _take_field(settings: Settings, unit: Learner, like: Weights, rows: Rows, k: int, row: int) -> None:
+    student = array_at(unit.seen_student, like, used_width(settings, like))
+    if rows.origin == IN_PLACE:
+        unit.u, unit.Q = _field_and_Q_in_place(student, rows, k)
+    elif unit.shared_input:
+        unit.u, unit.field, unit.Q = _two_fields_and_Q(student, row, unit.shared_input)
+    else:
+        unit.u, unit.Q = _field_and_Q(student, row)
+    unit.J = math.sqrt(unit.Q)
+
+
+@inlined
 def learn_row(
-    settings: Settings,
-    learner: Learner,
-    like: Weights,
-    row: int,
-    row_end: int,
-    u: float,
-    Q: float,
-    T: float,
-    eta: float,
-    example: int,
+    settings: Settings, learners: Learner, first: int, like: Weights, rows: Rows, k: int, place: int, example: int
 ) -> None:
-    """The row's last vector comes from `row_end`, which is filled up with zeros."""
-    F = modulation(settings, learner, math.sqrt(Q), u, T, example)
-    shrink = 1 - eta * learner.decay
-    if learner.update_weights:
-        offer_example(settings, learner, T, F, eta, example)
-        doubles_at(learner.values)[SHRINK] = shrink
-        Q = call_on_vectors(learner.update_weights, settings, learner, learner.student, row, like.size)
-    elif F != 0 or learner.decay:
-        student = array_at(learner.student, like, used_width(settings, like))
-        rows = (array_at(row, like, like.size), array_at(row_end, like, like.size))
-        Q = _add_input(settings.N, student, *rows, step_of(eta / settings.N, T, F), shrink)
-    update_memory(settings, learner, T, F, eta, example)
-    if not is_sound(settings, Q):
-        learner.failed_at = example + 1
+    """From row k, which has this place in the slice."""
+    lead = learners[first]
+    row = lead.transformed or rows.starts[k]
+    T = rows.labels[k]
+    if lead.against_the_rest:
+        T = 1.0 if lead.own_class == T else -1.0
+    for column in range(first, first + lead.units):
+        _take_field(settings, learners[column], like, rows, k, row)
+    answer = measured_output(learners, first) if lead.measured_field else math.nan
+    output = modulate_units(settings, learners, first, T, example)
+    lead.answer = answer if lead.measured_field else output
+    count_loss(settings, lead, lead.answer, T)
+
+    eta = eta_of(lead, place)
+    shrink = shrink_of(settings, lead, place, example)
+    for column in range(first, first + lead.units):
+        unit = learners[column]
+        Q = unit.Q
+        if unit.update_weights or unit.update_memory:
+            offer_example(settings, unit, unit.J, unit.u, T, unit.F, output, eta, example)
+        if unit.update_weights:
+            doubles_at(unit.values)[SHRINK] = shrink
+            Q = call_on_vectors(unit.update_weights, settings, unit, unit.student, row, like.size)
+        elif unit.F != 0 or shrink != 1:
+            student = array_at(unit.student, like, used_width(settings, like))
+            row_end = array_at(lead.transformed or address_of(rows, k), like, like.size)
+            step = step_of(eta / settings.N, T, unit.F, unit.is_delta != 0)
+            Q = _add_input(settings.N, student, array_at(row, like, like.size), row_end, step, shrink)
+        if not is_sound(settings, Q):
+            lead.failed_at = (example // settings.batch + 1) * settings.batch
+    if lead.update_memory:
+        call(lead.update_memory, (doubles_at(lead.values),))

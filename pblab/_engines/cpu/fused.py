@@ -14,17 +14,16 @@ from numpy.typing import NDArray
 
 from pblab._core.step import step_of
 from pblab._core.support import Support
-from pblab._core.validation import Arrays, Floats, Integers
+from pblab._core.validation import Arrays, Integers
 from pblab._engines.base import ALIVE
-from pblab._engines.batch import Batch, Weights
-from pblab._engines.cpu.counting import training_errors
+from pblab._engines.batch import MAX_LANES, Batch, Weights
 from pblab._engines.cpu.loops import (
     SCALE,
     Learner,
     Settings,
     apart,
     array_at,
-    count_mistake,
+    count_loss,
     doubles_at,
     eta_of,
     inlined,
@@ -35,6 +34,7 @@ from pblab._engines.cpu.loops import (
     record,
     update_memory,
 )
+from pblab._engines.cpu.measuring import Space
 from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.native_rule import interval_address
 from pblab._engines.cpu.overlaps import order_parameters
@@ -49,7 +49,6 @@ from pblab._engines.cpu.sketch import (
     room_for,
     skip_rests,
 )
-from pblab._engines.cpu.vectors import MAX_LANES
 from pblab._sources.stream import Stream
 
 _SMALLEST_SCALE = 2.0**-8  # below this it goes into the weights, whose Q must stay far from overflow
@@ -114,7 +113,7 @@ def _learn(settings: Settings, learner: Learner, teacher: Weights, page: Page, p
                 own_sum, next_sum = masked_sums(student, page, index)
                 knows_next_sum = True
             u = scale * (2 * own_sum - weight_sum)
-            count_mistake(learner, u, T)
+            count_loss(settings, learner, u, T)
             F = modulation(settings, learner, scale * length, u, T, example)
 
         eta = eta_of(learner, example - span.slice_first)
@@ -127,7 +126,7 @@ def _learn(settings: Settings, learner: Learner, teacher: Weights, page: Page, p
                 scale = 1.0
                 moved = True  # so that Q and the sum are measured again
         if moved:
-            step = step_of(eta / (settings.N * scale), T, F)
+            step = step_of(eta / (settings.N * scale), T, F, False)
             offset_padding(student, input_on(page, index), step, padding)
             if uses_sketch:
                 Q, weight_sum, sketch = add_and_sketch(student, input_on(page, index), step, sketch)
@@ -215,25 +214,26 @@ class Fused(Native):
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         N = batch.setup.N
-        teachers, students = batch.weights(MAX_LANES)
+        teachers, students = batch.weights(padded=True)
         assert teachers is not None
         self._teachers = teachers
         on_interval = interval_address(batch.setup.rule)  # whatever the settings, so that new ones compile nothing
         if _SMALLEST_SKETCHED <= N <= _LARGEST_SKETCHED and not batch.setup.weight_decay:
             self.learners["on_interval"] = on_interval
-        self.use(_loop, students, teachers)
+        self.place_students(students[:, None])
+        self.use(_loop, teachers)
         self.arrays |= {"student": students[:, :N], "teacher": teachers[:, :N]}
 
     def state(self) -> Arrays:
         if not self.batch.setup.weight_decay:
             return self.arrays
         unscaled = self.arrays["student"]
-        scale = self.values[:, SCALE, None]
+        scale = self.values[:, :, SCALE]
         return self.arrays | {
             "student": (scale * unscaled).astype(unscaled.dtype),
             "unscaled": unscaled,
             "scale": scale,
         }
 
-    def errors(self, vectors: NDArray[Any]) -> dict[str, Floats]:
-        return {"E_t": training_errors(self.batch, self._teachers, vectors)}
+    def space(self) -> Space:
+        return Space.of(self.batch, self._teachers)

@@ -1,7 +1,8 @@
 """What the Numba loops share.
 
-A loop draws a run's examples once, and lets several learners learn from them. It gets a table [runs, learners] of
-LEARNER records, which hold the addresses of each learner's own arrays and compiled methods.
+A loop draws a run's examples once, and lets several learners learn from them. It gets a table of LEARNER records,
+with a row for each run and a column for each unit of each learner. They hold the addresses of the unit's own arrays and
+compiled methods. A learner's first unit, its lead, stands for the whole.
 """
 
 import math
@@ -15,7 +16,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from numba.np.arrayobj import populate_array
 
 from pblab._compiler.for_numba import SLOTS, WITH_VECTORS
-from pblab._core.step import is_mistake, step_of
+from pblab._core.step import is_mistake, label_of, loss_of, step_of
 from pblab._engines.batch import Batch, limits_of_Q
 from pblab._sources import drift, normals, stream
 from pblab._sources.drift import NO_DRIFT, Drift
@@ -27,34 +28,41 @@ apart = register_jitable(_nrt=False, error_model="numpy")
 for _function in (
     step_of,
     is_mistake,
+    loss_of,
+    label_of,
     stream.five_rounds,
     stream.philox,
     stream.words,
     stream.flipped,
     stream.only_where,
     normals.normal_pair,
+    normals.label_noise,
 ):
     inlined(_function)
-for _larger in (stream.permuted, stream.example_at, drift.drift_step):
+for _larger in (stream.permuted, stream.example_at, stream.cluster_of, drift.drift_step):
     apart(_larger)
 overload(stream.any_of)(lambda flags: lambda flags: flags)
 
-METHODS = ("forward", "on_interval", "update_memory", *WITH_VECTORS)  # 0 for one that it lacks
+METHODS = ("forward", "on_interval", "output", "update_memory", *WITH_VECTORS)  # 0 for one that it lacks
 _ARRAYS = ("student", "sketch", "values", "vectors", "etas", "records", "snapshots")
 # A transform's vectors and its result, and for one that another learner computes, where its numbers are and how many.
 _TRANSFORM = ("shared", "transformed", "leaders_values", "shared_numbers")
-_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta")
+# As a mini-batch's examples see them. Without one the first two are the student and the values themselves.
+_SEEN_ARRAYS = ("seen_student", "seen_values", "seen_measured")
+_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta", "is_delta", "shared_input")
+_OF_LEAD = ("units", "against_the_rest", "own_class")  # with the second, a label is a class, and its own is +1
 # A loop's own, which last for one call.
-_NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving", "R", "d", "p", "J", "u", "F")
+_NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving", "R", "d", "p", "J", "u", "F", "field", "answer")
 LEARNER = np.dtype(
-    [(name, np.int64) for name in (*METHODS, *_ARRAYS, *_TRANSFORM, *_INTEGERS)]
+    [(name, np.int64) for name in (*METHODS, *_ARRAYS, *_TRANSFORM, *_SEEN_ARRAYS, *_INTEGERS, *_OF_LEAD)]
     + [(name, np.float64) for name in ("decay", *_NOTES)],  # decay is γ/N
     align=True,
 )
 Learner = Any
 
-_J, _U, _T, _TIME, _OMEGA, _THETA, _LAMBDA1 = map(SLOTS.index, ("J", "u", "T", "t", "omega", "theta", "lambda1"))
+_J, _U, _T, TIME, _OMEGA, _THETA, _LAMBDA1 = map(SLOTS.index, ("J", "u", "T", "t", "omega", "theta", "lambda1"))
 _F, _ETA, _STEP, SEEN = map(SLOTS.index, ("F", "eta", "step", "seen"))
+_OUTPUT, Y, CLUSTER = map(SLOTS.index, ("output", "y", "cluster"))
 _NUMBERS = len(SLOTS)  # where the memory begins
 LAMBDA2, SHRINK, SCALE, MISTAKES = map(SLOTS.index, ("lambda2", "shrink", "scale", "mistakes"))
 
@@ -77,17 +85,22 @@ class Settings(NamedTuple):
     smallest_Q: float
     largest_Q: float
     tie: float
+    regression: bool
+    batch: int
 
 
 def settings_for_rows(N: int, dtype: torch.dtype) -> Settings:
     """For inputs that are given, and have no teacher."""
     smallest, largest = limits_of_Q(dtype)
-    return Settings(N, False, False, 0.0, 0.0, False, NO_DRIFT, smallest_Q=smallest, largest_Q=largest, tie=0.0)
+    return Settings(N, False, False, 0.0, 0.0, False, NO_DRIFT, smallest, largest, tie=0.0, regression=False, batch=1)
 
 
 def settings_of(batch: Batch) -> Settings:
     source = batch.setup.source
-    settings = settings_for_rows(source.N, batch.setup.rule.dtype)._replace(has_teacher=source.has_teacher)
+    settings = settings_for_rows(source.N, batch.setup.rule.dtype)
+    settings = settings._replace(
+        has_teacher=source.has_teacher, regression=source.regression, batch=batch.setup.batch_size
+    )
     if source.entries is None:
         return settings
     drift = source.drift or NO_DRIFT
@@ -128,20 +141,45 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
 
 @inlined
 def modulation(settings: Settings, learner: Learner, J: float, u: float, T: float, example: int) -> float:
-    """F."""
-    values = doubles_at(learner.values)
+    """F, or that of the first unit."""
+    values = doubles_at(learner.seen_values)
     values[_J] = J
     values[_U] = u
     values[_T] = T
-    values[_TIME] = example / settings.N
+    values[TIME] = example / settings.N
     F: float = call(learner.forward, (values,))
     return F
 
 
 @inlined
-def count_mistake(learner: Learner, field: float, T: float) -> None:
-    """If the measured vector's field gives the wrong answer."""
-    doubles_at(learner.values)[MISTAKES] += is_mistake(field, T)
+def modulate_units(settings: Settings, learners: Learner, first: int, T: float, example: int) -> float:
+    """Gives each unit of a learner its F, from their J and u. Returns the output."""
+    lead = learners[first]
+    for column in range(first + 1, first + lead.units):
+        values = doubles_at(learners[column].seen_values)
+        values[_J] = learners[column].J
+        values[_U] = learners[column].u
+    lead.F = modulation(settings, lead, lead.J, lead.u, T, example)
+    for column in range(first + 1, first + lead.units):
+        learners[column].F = doubles_at(learners[column].seen_values)[_F]
+    output: float = doubles_at(lead.seen_values)[_OUTPUT] if lead.output else lead.u
+    return output
+
+
+@inlined
+def measured_output(learners: Learner, first: int) -> float:
+    """From the `field` of each unit of a learner."""
+    lead = learners[first]
+    for column in range(first, first + lead.units):
+        doubles_at(learners[column].seen_values)[_U] = learners[column].field
+    output: float = call(lead.output, (doubles_at(lead.seen_values),)) if lead.output else lead.field
+    return output
+
+
+@inlined
+def count_loss(settings: Settings, learner: Learner, output: float, T: float) -> None:
+    """Of the measured student's output."""
+    doubles_at(learner.values)[MISTAKES] += loss_of(output, T, settings.regression)
 
 
 @inlined
@@ -173,26 +211,50 @@ def eta_of(learner: Learner, place: int) -> float:
 
 
 @inlined
-def offer_example(settings: Settings, learner: Learner, T: float, F: float, eta: float, example: int) -> None:
-    """Makes the rest of the example known to `update_weights` and `update_memory`."""
-    values = doubles_at(learner.values)
+def begins_batch(settings: Settings, example: int) -> bool:
+    return settings.batch == 1 or example % settings.batch == 0
+
+
+@inlined
+def shrink_of(settings: Settings, learner: Learner, place: int, example: int) -> float:
+    """Weight decay's factor. A mini-batch takes all its decay at its first example, from the student that it sees."""
+    rates = 0.0
+    if learner.decay and begins_batch(settings, example):
+        for k in range(settings.batch):
+            rates += eta_of(learner, place + k)
+    shrink: float = 1 - rates * learner.decay
+    return shrink
+
+
+@inlined
+def offer_example(
+    settings: Settings, unit: Learner, J: float, u: float, T: float, F: float, output: float, eta: float, example: int
+) -> None:
+    """Makes it known to `update_weights` and `update_memory`."""
+    values = doubles_at(unit.values)
+    values[_J] = J
+    values[_U] = u
+    values[_T] = T
     values[_F] = F
+    values[_OUTPUT] = output
     values[_ETA] = eta
-    values[_STEP] = step_of(eta / settings.N, T, F)
+    values[_STEP] = step_of(eta / settings.N, T, F, unit.is_delta != 0)
     values[SEEN] = example
 
 
 @inlined
 def update_memory(settings: Settings, learner: Learner, T: float, F: float, eta: float, example: int) -> None:
+    """For a single unit, just after its `modulation`."""
     if learner.update_memory:
-        offer_example(settings, learner, T, F, eta, example)
-        call(learner.update_memory, (doubles_at(learner.values),))
+        values = doubles_at(learner.values)
+        offer_example(settings, learner, values[_J], values[_U], T, F, values[_U], eta, example)
+        call(learner.update_memory, (values,))
 
 
 @inlined
 def offer_geometry(learner: Learner, Q: float, R: float, S: float, across: float) -> None:
     """Makes ω, θ and λ₁ known to the rule."""
-    values = doubles_at(learner.values)
+    values = doubles_at(learner.seen_values)
     length = math.sqrt(Q) if Q != 0 else math.inf
     values[_OMEGA] = min(max(R / length, -1.0), 1.0)
     values[_LAMBDA1] = S / length

@@ -30,7 +30,8 @@ from pblab._engines.base import is_same, program_of, require_same
 from pblab._engines.cpu.cache import cached, digest
 from pblab._engines.cpu.vectors import accumulate, prefer_wide_vectors
 from pblab._rule import probes
-from pblab._rule.contract import outputs, probes_for
+from pblab._rule.contract import all_probes, outputs, probes_for
+from pblab._rule.setup import LearningSetup
 from pblab._rule.validated import ValidatedRule
 
 _checked: weakref.WeakKeyDictionary[ValidatedRule, dict[str, Any]] = weakref.WeakKeyDictionary()
@@ -47,7 +48,8 @@ def rule_sources(rule: ValidatedRule) -> dict[str, str]:
 
 def _symbols(rule: ValidatedRule) -> Symbols:
     kinds = (rule.numbers, rule.own_vectors, rule.shared_vectors, rule.shared_numbers)
-    return Symbols(*([memory.symbol for memory in kind] for kind in kinds))
+    numbers, vectors, shared, shared_numbers = ([memory.symbol for memory in kind] for kind in kinds)
+    return Symbols(numbers, vectors, shared, shared_numbers, rule.width)
 
 
 def first_values(rule: ValidatedRule) -> Floats:
@@ -73,13 +75,22 @@ def native_rule(rule: ValidatedRule) -> dict[str, Any]:
     return _checked[rule]
 
 
+def native_target(setup: LearningSetup) -> tuple[int, Floats]:
+    """Its address, or 0 for the sum of the fields, and its first values with a row for each teacher."""
+    if not setup.target:
+        return 0, np.zeros((setup.M, len(SLOTS)))
+    return native_rule(setup.target)["forward"].address, np.tile(first_values(setup.target), (setup.M, 1))
+
+
 def _probes(rule: ValidatedRule, method: str) -> dict[str, Floats]:
     if method == "forward":
-        return probes.with_memory(probes.all_inputs(), rule.numbers)
+        return all_probes(rule)
     return probes_for(rule, "measured_weights" if method in _GIVE_THE_FIELD else method)
 
 
 def _expected(rule: ValidatedRule, method: str, inputs: dict[str, Floats]) -> dict[str, Floats]:
+    if method == "forward" and "output" in rule.methods:
+        return outputs(rule, method, inputs) | outputs(rule, "output", inputs)
     if method not in _GIVE_THE_FIELD:
         return outputs(rule, method, inputs)
     measured = outputs(rule, "measured_weights", inputs)["student"]
@@ -148,13 +159,18 @@ def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
 def native_outputs(rule: ValidatedRule, method: str, function: Any, inputs: dict[str, Floats]) -> dict[str, Floats]:
     """What `contract.outputs` gives, and the memory that was not assigned."""
     names = (*SLOTS, *(memory.symbol for memory in rule.numbers))
-    shape = inputs["J"].shape
-    values = np.tile(first_values(rule), (shape[0], 1))
+    count = len(inputs["T"])
+    wide = rule.wide_names(method)
+    values = np.tile(first_values(rule), (count, rule.width or 1, 1))
     for name in inputs.keys() & names:
-        values[:, names.index(name)] = inputs[name].ravel()
-    found = {name: values[:, place].reshape(shape) for place, name in enumerate(names)}
+        values[..., names.index(name)] = inputs[name].reshape(count, -1)
+    found = {
+        name: values[..., k] if name in wide else values[:, 0, k].reshape(inputs["T"].shape)
+        for k, name in enumerate(names)
+    }
     if method not in WITH_VECTORS:
-        return found | {"F": np.array([function.ctypes(pointer_of(row)) for row in values])}
+        returned_numbers = np.array([function.ctypes(pointer_of(row)) for row in values])
+        return found if "result" in wide else found | {"output" if method == "output" else "F": returned_numbers}
     memory = _symbols(rule)
     symbols = ("student", "xi", *memory.vectors, *memory.shared)
     N = inputs["xi"].shape[1]

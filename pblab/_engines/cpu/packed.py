@@ -7,10 +7,9 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from pblab._core.validation import Floats, Integers
-from pblab._engines.batch import Weights
+from pblab._engines.batch import MAX_LANES, Weights
 from pblab._engines.cpu.loops import apart, array_at, inlined
 from pblab._engines.cpu.vectors import (
-    MAX_LANES,
     add_product,
     add_where,
     any_set,

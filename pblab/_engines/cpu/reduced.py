@@ -1,4 +1,4 @@
-"""The `reduced` engine: the student in three coordinates, at a cost that does not depend on N.
+"""The `reduced` engine for one perceptron: the student in three coordinates, at a cost that does not depend on N.
 
 In the frame of `bias_direction`, J = RB + dD + pC. An input enters only through its components there, which for
 large N are normal with means (λ₂, c|A|, 0) and variance σ², and through its squared length N. For entries ±1 this
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pblab._core.problem import bias_direction, bias_length, start_in_frame
+from pblab._core.step import step_of
 from pblab._core.support import Support
 from pblab._core.validation import Floats, Integers
 from pblab._engines.base import ALIVE
@@ -19,7 +20,7 @@ from pblab._engines.cpu.loops import (
     Learner,
     Settings,
     apart,
-    count_mistake,
+    count_loss,
     doubles_at,
     eta_of,
     inlined,
@@ -114,7 +115,7 @@ def _update(settings: Settings, group: _Group, row: int, column: int, k: int, et
     y = drawn[_Y]
     along_D = drawn[_ALONG_D]
     along_C = drawn[_ALONG_C]
-    step = eta / settings.N * drawn[_LABEL] * learner.F
+    step = step_of(eta / settings.N, drawn[_LABEL], learner.F, False)
     shrink = 1 - eta * learner.decay
     elsewhere = max(settings.N - y * y - along_D * along_D - along_C * along_C, 0.0)
     R = shrink * learner.R + step * y
@@ -160,7 +161,7 @@ def _learn(settings: Settings, group: _Group, column: int, first: int, begin: in
             drawn = pointer_to(group.pages, row * _PAGE_SIZE + k)
             if learner.failed_at == ALIVE:
                 u = learner.R * drawn[_Y] + learner.d * drawn[_ALONG_D] + learner.p * drawn[_ALONG_C]
-                count_mistake(learner, u, drawn[_LABEL])
+                count_loss(settings, learner, u, drawn[_LABEL])
                 learner.F = modulation(settings, learner, learner.J, u, drawn[_LABEL], example)
         if lead.update_memory:
             for row in range(rows):
@@ -240,4 +241,5 @@ class Reduced(Native):
         overlaps = batch.lambda2().tolist()
         means = np.array([(value, bias_direction(problem, value)[1] * bias_length(problem)) for value in overlaps])
         self.arrays["coordinates"] = np.array([start_in_frame(problem, start, value) for value in overlaps])
-        self.use(_loop, self.arrays["coordinates"], means, shared=(quantile_table(),))
+        self.place_students(self.arrays["coordinates"][:, None])
+        self.use(_loop, means, shared=(quantile_table(),))

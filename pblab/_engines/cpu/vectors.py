@@ -15,7 +15,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from pblab._engines.cpu.cache import target
 
 HAS_MASK_REGISTERS = "+avx512f" in target()[2]
-MAX_LANES = 64
 ROW_LENGTH = 8  # for `gather_rows`. It divides the lanes of every vector
 
 _INT32 = ir.IntType(32)

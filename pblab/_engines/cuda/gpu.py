@@ -117,7 +117,9 @@ class FusedOnGPU(OnDevice):
         with gpu_rule.current(self.device):
             gpu_kernel.advance[(len(self.runs),)](*arguments.values(), **self.options, **self.launch)
         records = {name: values.cpu().numpy() for name, values in arguments["records"]._asdict().items()}
-        return records | self.counted([self.student] if recorded == len(stops) == 1 else [], stops)
+        if self.setup.may_count and recorded == len(stops) == 1:
+            self.measure(records, self.student[:, None, None], stops, recorded)
+        return records
 
     def _integer(self, value: int) -> torch.Tensor:
         return self.to_device(np.array([value], np.uint64).view(np.int64))

@@ -8,7 +8,7 @@ import torch
 from pblab._core.bars import theory_bar
 from pblab._core.data import Data
 from pblab._core.outcome import REVISION, Validity
-from pblab._core.record import quantities_on_data
+from pblab._core.record import quantities_with
 from pblab._core.validation import Floats
 from pblab._results.curves import Curves
 from pblab._rule.setup import LearningSetup
@@ -123,7 +123,7 @@ def _curves(request: Request, settled: LearningSetup, records: dict[str, Floats]
         return np.where(request.t < settled_at, np.nan, after_examples(name, counts))[None]
 
     Q = at_times("Q")
-    named = quantities_on_data(Q, at_times("S"), at_times("E_g"))
+    named = quantities_with(at_times("E_g"), Q, at_times("S"))
     named |= {name: at_times(name) for name in ("E_t", *(memory.record for memory in settled.rule.numbers))}
     mistakes = mean_mistakes(lambda seen: after_examples("E_t", seen), counts)
     is_unknown = np.isnan(named["E_t"]) | (request.t < _COUNTING_SPANS * settled_at)

@@ -26,6 +26,7 @@ def error_at(
     start: Start = Start(),
     weight_decay: float = 0.0,
     objective: str = "E_g",
+    batch: int = 1,
 ) -> Tensor:
     """The theory's E_g at time t, as a tensor with a gradient for the rule's parameters and for η.
 
@@ -37,12 +38,12 @@ def error_at(
     `solve` ends, as a guide for a search. Simulate to learn the error of the result.
 
     Args:
-        rule, problem, start, weight_decay: As in `simulate`. Under bias a `Problem` needs a `lambda2`.
+        rule, problem, start, weight_decay, batch: As in `simulate`. Under bias a `Problem` needs a `lambda2`.
         t: The time.
         eta: A number, a tensor, or a function or module of t.
         objective: "E_online" gives the share of mistakes among the examples up to t instead.
     """
-    theory = differentiable(as_rule(rule), problem, t, eta, start, weight_decay, objective)
+    theory = differentiable(as_rule(rule), problem, t, eta, start, weight_decay, objective, batch)
     error = theory.error()
     theory.require_right_gradient()
     return error
@@ -56,12 +57,13 @@ def differentiable(
     start: Start,
     weight_decay: float,
     objective: str,
+    batch: int = 1,
     coarse: bool = False,
 ) -> DifferentiableTheory:
     """A `coarse` one is faster on data, and its value is a per cent or two off that of `solve`."""
     if getattr(weight_decay, "requires_grad", False) or getattr(t, "requires_grad", False):
         raise ValueError("There is no gradient for t or weight_decay. Give numbers, or use tune for the decay.")
-    setup = LearningSetup.of(rule, problem, eta, start, weight_decay=weight_decay)
+    setup = LearningSetup.of(rule, problem, eta, start, weight_decay=weight_decay, batch=batch)
     goal = Goal(setup, not_negative("t", t), one_of("objective", objective, OBJECTIVES))
     if setup.source.has_teacher:
         return DifferentiableOnModel(goal, rule, eta)

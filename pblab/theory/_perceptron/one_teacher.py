@@ -12,7 +12,7 @@ from pblab._core.host import exclusive
 from pblab._core.record import QUANTITIES
 from pblab._core.validation import Floats
 from pblab._rule.setup import LearningSetup
-from pblab._sources import source_of
+from pblab._rule.sourcing import source_of
 from pblab._sources.teacher_model import problem_of
 from pblab.theory._common.mistakes import mean_mistakes
 from pblab.theory._common.no_theory import NoTheory

@@ -52,7 +52,7 @@ class PhaseOne:
 
     def Q(self, t: ArrayLike) -> Floats:
         """Q₀ + (S² − S₀²)/(a²N), and NaN once the phase is over."""
-        return self.start.Q + (self.S(t) ** 2 - self.start.S**2) / bias_length(self.problem) ** 2
+        return np.asarray(self.start.Q + (self.S(t) ** 2 - self.start.S**2) / bias_length(self.problem) ** 2)
 
 
 def phase_one(problem: Problem, start: Start, *, eta: float = 1.0) -> PhaseOne:

@@ -1,6 +1,6 @@
-"""Students of one rule that learn from rows which a caller hands in, each its own class against the rest.
+"""The classifier's state: a unit for each class, which learns it against the rest. They share each row and a transform.
 
-Two classes have one student, whose +1 is the second.
+Two classes have one unit, whose +1 is the second.
 """
 
 from abc import ABC, abstractmethod
@@ -8,39 +8,43 @@ from abc import ABC, abstractmethod
 import numpy as np
 import torch
 
+from pblab._classifier import calibration
 from pblab._compiler.calling import default_modes
 from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
-from pblab._engines import calibration
 from pblab._engines.batch import aligned
 from pblab._engines.torch_step import TorchLearner
 from pblab._rule.validated import ValidatedRule
 
 SUPPORT = Support.of(
-    *("t", "memory", "memory per weight", "uncompiled"),
+    *("t", "memory", "memory per weight", "uncompiled", "delta"),
     *("transform_input", "update_memory", "update_weights", "measured_weights"),
-    limit="a stream has no teacher, and its mean input is not known in advance",
+    limit="it has one linear unit for each class, a stream has no teacher, and its mean input is not known in advance",
 )
 SEEN, MISTAKES, FAILED = range(3)  # the places in `counts`
 
 
-class OneVsRest(ABC):
+class Units(ABC):
     """All that it has learned lies in the one array `state`, so that a single copy saves or restores it.
 
     Args:
         N: The number of weights of each student.
         intercept: The last input is 1, and the rows lack it.
         width: N, or more if the vectors are to be filled up with zeros.
+        row, first_number: What an engine keeps for each student, and where in that the memory of one number begins.
 
     Attributes:
         student: Of shape [students, width].
         vectors, shared: The memory per weight as [students, memories, width], and a transform's as [memories, width].
-        numbers: The other memory, as [students, memories].
-        counts: The rows seen, the mistakes, and 1 once a student's Q has left its limits.
+        values, numbers: Those rows, and in them the other memory as [students, memories].
+        classes: Each student's own.
+        counts: The rows seen, the mistakes, and more than 0 once a student's Q has left its limits.
         calibration: What turns the fields into probabilities.
     """
 
-    def __init__(self, rule: ValidatedRule, students: int, N: int, intercept: bool, width: int) -> None:
+    def __init__(
+        self, rule: ValidatedRule, students: int, N: int, intercept: bool, width: int, row: Floats, first_number: int
+    ) -> None:
         self.rule = rule
         self.N = N
         self.intercept = intercept
@@ -48,14 +52,17 @@ class OneVsRest(ABC):
             (students, width),
             (students, len(rule.own_vectors), width),
             (len(rule.shared_vectors), width),
-            (students, len(rule.numbers)),
             (3,),
             (calibration.SIZE,),
+            (students, row.size),
         ]
         ends = np.cumsum([np.prod(shape) for shape in shapes])
         self.state = aligned((int(ends[-1]),), np.float64)
         parts = (part.reshape(shape) for part, shape in zip(np.split(self.state, ends[:-1]), shapes, strict=True))
-        self.student, self.vectors, self.shared, self.numbers, self.counts, self.calibration = parts
+        self.student, self.vectors, self.shared, self.counts, self.calibration, self.values = parts
+        self.values[...] = row
+        self.numbers = self.values[:, first_number : first_number + len(rule.numbers)]
+        self.classes = np.arange(students) if students > 1 else np.ones(1, np.int64)
         arrays = self.arrays()
         for memory in rule.memory:
             arrays[memory.record][...] = memory.initial
@@ -70,7 +77,8 @@ class OneVsRest(ABC):
 
     @property
     def is_sound(self) -> bool:
-        return not self.counts[FAILED] and bool(np.isfinite(self.state).all())
+        rest = self.state[: self.state.size - self.values.size]
+        return not self.counts[FAILED] and bool(np.isfinite(rest).all() and np.isfinite(self.numbers).all())
 
     def arrays(self) -> Arrays:
         """Views of the state, by name. Each has a row for each student, or one for all."""
@@ -100,11 +108,11 @@ class OneVsRest(ABC):
         """As [rows, students], or None if one is not finite. It reads no state, so another thread may be learning."""
 
 
-class TorchOneVsRest(OneVsRest):
-    """For any valid rule. Each student computes the transform for itself."""
+class TorchUnits(Units):
+    """For any valid rule. Each student is a run of the `torch` engine's step."""
 
     def __init__(self, rule: ValidatedRule, students: int, N: int, intercept: bool) -> None:
-        super().__init__(rule, students, N, intercept, width=N)
+        super().__init__(rule, students, N, intercept, N, np.zeros(len(rule.numbers)), 0)
 
     @default_modes()
     def learn(
@@ -115,32 +123,31 @@ class TorchOneVsRest(OneVsRest):
         self.rule.require_unchanged()
         learner = self._learner(weight_decay)
         students = len(self.student)
-        positive = torch.arange(students) if students > 1 else torch.ones(1)
         clock = learner.clock(self.seen + np.arange(rows.size), np.broadcast_to(etas, rows.shape))
-        after = TorchOneVsRest(self.rule, students, self.N, self.intercept)
+        after = TorchUnits(self.rule, students, self.N, self.intercept)
         after.calibration[...] = self.calibration
         mistakes = 0
         for row, label, now, weight in zip(
             rows, classes.tolist(), clock, np.broadcast_to(news, rows.shape), strict=True
         ):
-            learner.inputs[:, : matrix.shape[1]] = torch.tensor(matrix[row])
-            fields, _ = learner.learn(2 * (positive == label).double() - 1, now, {})
+            learner.inputs[..., : matrix.shape[1]] = torch.tensor(matrix[row])
+            fields, _ = learner.learn(torch.tensor(np.where(self.classes == label, 1.0, -1.0)), now, {})
             mistakes += int(answers(fields.numpy()[None])[0] != label)
             with np.errstate(all="ignore"):
                 calibration.calibrate(after.calibration, for_each_class(fields.numpy()[None])[0], label, weight)
 
         arrays = after.arrays()
-        arrays["student"][...] = learner.student.numpy()
+        arrays["student"][...] = learner.student[:, 0].numpy()
         for memory in self.rule.memory:
-            arrays[memory.record][...] = learner.memory[memory.symbol].numpy()[: len(arrays[memory.record])]
-        failed = not learner.is_sound(learner.student.norm(dim=1)).all()
+            arrays[memory.record][...] = learner.memory[memory.symbol][:, 0].numpy()[: len(arrays[memory.record])]
+        failed = not learner.is_sound(learner.student.norm(dim=2)).all()
         after.counts[...] = (self.seen + rows.size, self.mistakes + mistakes, failed)
         self.state[...] = after.state
         return True
 
     @default_modes()
     def measured(self) -> Floats:
-        return self._learner(0.0).measured().numpy()
+        return self._learner(0.0).measured()[:, 0].numpy()
 
     def fields(self, measured: Floats, matrix: Floats) -> Floats | None:
         fields = np.einsum("ri,si->rs", matrix, measured[:, : matrix.shape[1]])  # BLAS could break a tie by its place
@@ -152,9 +159,9 @@ class TorchOneVsRest(OneVsRest):
         """On copies."""
         students = len(self.student)
         arrays = self.arrays()
-        tensors = {name: torch.tensor(rows) for name, rows in arrays.items()}
+        tensors = {name: torch.tensor(rows[:, None]) for name, rows in arrays.items() if rows.ndim}
         memory = {each.symbol: tensors[each.record] for each in self.rule.memory}
-        memory |= {each.symbol: memory[each.symbol].repeat(students, 1) for each in self.rule.shared_vectors}
+        memory |= {each.symbol: memory[each.symbol].repeat(students, 1, 1) for each in self.rule.shared_vectors}
         student = tensors["student"]
         return TorchLearner(self.rule, student, torch.ones_like(student), memory, weight_decay)
 
