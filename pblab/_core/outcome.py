@@ -88,6 +88,8 @@ class Validity(_Record):
         cautions: What else there is to know of an approximate theory.
         revision: That of the solver. A theory that was stored without one has the first.
         errors: The standard errors of a theory that is sampled. They are absolute, but for `RELATIVE_ERRORS`.
+            The flow has its own estimates of its largest errors.
+        modes: With a spectrum, the inputs' effective rank, which stands for N in the corrections of finite size.
     """
 
     rough: list[list[float]] = field(default_factory=lambda: [[0.0, 0.0]])
@@ -95,6 +97,7 @@ class Validity(_Record):
     cautions: list[str] = field(default_factory=list)
     revision: int = 1
     errors: dict[str, float] = field(default_factory=dict)
+    modes: float | None = None
 
     @property
     def messages(self) -> list[str]:

@@ -134,6 +134,10 @@ def error_name(curves: Record) -> str:
     return "E_g" if has_own_E_g else "E_t"
 
 
+def is_flow(theory: Record) -> bool:
+    return spec_of(theory).method == "flow"
+
+
 def has_curve(theory: Record | None) -> bool:
     """Whether there is a theory for some time after the start."""
     return theory is not None and bool(np.isfinite(getattr(theory, error_name(theory))[:, theory.t > 0]).any())

@@ -46,8 +46,11 @@ class Support:
         return [words for name, words in needs.items() if name not in self.needs]
 
     def require(self, needs: Needs) -> None:
-        if lacking := self.lacks(needs):
-            raise Unsupported(f"{self.limit}, so it does not take {'; nor '.join(lacking)}")
+        if self.lacks(needs):
+            raise Unsupported(self.objection(needs))
+
+    def objection(self, needs: Needs) -> str:
+        return f"{self.limit}, so it does not take {'; nor '.join(self.lacks(needs))}"
 
 
 class _Declares(Protocol):

@@ -11,7 +11,6 @@ from typing import Any
 
 from pblab._compiler.calling import default_modes
 from pblab._core.host import usable_cores
-from pblab._core.problem import Start
 from pblab._core.validation import Floats
 from pblab._driver.workers import Workers, can_go_to_processes
 from pblab._engines.batch import Batch
@@ -78,16 +77,10 @@ def theory_of(
     setup.require_unchanged()
     teachers = None
     if setup.source.has_teacher and not setup.has_axes:
-        teachers = Teachers(lambda2, _given_starts(dataclasses.replace(batch, setup=setup, threads=0)))
+        teachers = Teachers(lambda2)
+        if setup.student is not None:
+            vectors, students = dataclasses.replace(batch, setup=setup, threads=0).weights()
+            assert vectors is not None
+            teachers = Teachers.with_students(vectors, students, setup.source.mean_input(), lambda2)
     with over_cores(batch.threads, solved) as starmap:
         return solve_setup(setup, t, teachers=teachers, starmap=starmap, progress=progress)
-
-
-def _given_starts(batch: Batch) -> list[Start] | None:
-    """Each run's overlaps, if the student is given."""
-    if batch.setup.student is None:
-        return None
-    teachers, students = batch.weights()
-    assert teachers is not None
-    overlaps = [(students * other).sum(1) for other in (students, teachers, batch.setup.source.mean_input())]
-    return [Start(Q=Q, R=R, S=S) for Q, R, S in zip(*overlaps, strict=True)]

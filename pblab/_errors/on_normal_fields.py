@@ -12,14 +12,15 @@ _GRID_PARTS = 4  # so many parts' worth of a grid go together, since each round 
 
 
 def generalization_errors(judge: Judge, means: Floats, covariance: Floats, shares: Floats, runs: Integers) -> Floats:
-    """For each case, from the fields' means [cases, C, M + K] in each cluster, and their one covariance."""
-    count, clusters, _ = means.shape
+    """For each case, from the fields' means [cases, C, M + K] in each cluster, and their covariance in each or all."""
+    count, clusters, size = means.shape
+    covariance = np.broadcast_to(covariance.reshape(count, -1, size, size), (count, clusters, size, size))
     errors = np.empty(count * clusters)
-    for part in parts_of(errors.size, covariance[0].size // 4):
+    for part in parts_of(errors.size, size**2 // 4):
         cases, cluster = np.divmod(np.arange(*part.indices(errors.size)), clusters)
         with np.errstate(all="ignore"):
             errors[part] = _errors(
-                Fields(judge.at(cases), means[cases, cluster], covariance[cases], cluster, runs[cases])
+                Fields(judge.at(cases), means[cases, cluster], covariance[cases, cluster], cluster, runs[cases])
             )
     return np.asarray((errors.reshape(count, clusters) * shares).sum(1))
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pblab._core.outcome import RELATIVE_ERRORS
-from pblab._core.record import has_curve, outcome_of, root_mean_square, series, spec_of, spreads, validity_of
+from pblab._core.record import has_curve, is_flow, outcome_of, root_mean_square, spec_of, spreads, validity_of
 from pblab._core.times import in_spans
-from pblab._core.validation import Floats
+from pblab._core.validation import Arrays, Floats
 from pblab._results.curves import Curves
 from pblab._results.gaps import gap_notes, gap_table, gaps_of
 from pblab._views.text import table
@@ -107,6 +107,8 @@ def agreement_of(curves: Curves, theory: Curves) -> Agreement:
         raise ValueError("The theory of these curves is for other times. Set their theory to None.")
     if spec_of(curves).on_data:
         return Agreement(None, {}, math.nan, 0, gap_notes(theory), theory, gaps_of(curves, theory))
+    if cautions := validity_of(theory).cautions if is_flow(theory) else []:
+        return Agreement(None, {}, math.nan, 0, tuple(cautions), theory)
     found = outcome_of(curves).non_normal
     skipped_until = min(last if first == 0 else 0 for first, last in validity_of(theory).rough)
     # Too few inputs are a matter of finite N, which is the verdict's own business.
@@ -123,13 +125,14 @@ def agreement_of(curves: Curves, theory: Curves) -> Agreement:
 def _verdict(curves: Curves, theory: Curves) -> Agreement:
     runs = len(curves.Q)
     relaxing = (curves.t * spec_of(curves).N < _FIRST_EXAMPLES) | in_spans(curves.t, validity_of(theory).rough)
-    survived = np.isfinite(curves.J)
-    predicted = np.broadcast_to(np.isfinite(theory.J), survived.shape)
+    measured, expected = _comparable(curves), _comparable(theory)
+    survived = np.isfinite(measured["J"])
+    predicted = np.broadcast_to(np.isfinite(expected["J"]), survived.shape)
     # A run is left out for its teacher, never for its outcome: a time at which one has failed is skipped whole.
     usable = ~relaxing & predicted & survived.all(0)
     usable &= 2 * usable.sum(0) > predicted.sum(0)
     shortest, longest = _ORDINARY_J
-    unforeseen = bool((~survived & (shortest < theory.J) & (longest > theory.J)).any())
+    unforeseen = bool((~survived & (shortest < expected["J"]) & (longest > expected["J"])).any())
 
     notes = _skipped(curves.t, relaxing, predicted, survived, validity_of(theory).no_theory)
     if unforeseen:
@@ -137,9 +140,12 @@ def _verdict(curves: Curves, theory: Curves) -> Agreement:
     if not usable.any():
         return Agreement(False if unforeseen else None, {}, math.nan, 0, tuple(notes), theory)
 
-    memories = [name for name in series(curves) if name.startswith("memory/") and name in series(theory)]
-    training = ["E_t"] if "E_t" in validity_of(theory).errors else []
-    compared = {name: _compared(curves, theory, name, usable) for name in (*_COMPARED, *training, *memories)}
+    names = [name for name in measured if name in expected and name != "E_t"]
+    if "E_t" in validity_of(theory).errors:
+        names.insert(len(_COMPARED), "E_t")
+    if is_flow(theory) and np.isnan(theory.lambda2).any() and "lambda1" in names:
+        names.remove("lambda1")  # it cancels between random teachers
+    compared = {name: _compared(curves, theory, name, measured[name], expected[name], usable) for name in names}
     worst = {name: comparison.worst() for name, comparison in compared.items()}
     comparisons = int(usable.any(0).sum()) * len(worst)
     limit = float(-special.stdtrit(max(runs - 1, _FEW_RUNS), _FALSE_ALARMS / comparisons / 2))
@@ -157,9 +163,20 @@ def _verdict(curves: Curves, theory: Curves) -> Agreement:
     return Agreement(agrees, worst, limit, comparisons, tuple(notes), theory)
 
 
+def _comparable(curves: Curves) -> Arrays:
+    """With an axis of units or of teachers, sizes that do not depend on their order: root mean squares over units."""
+    known = {name: rows for name, rows in curves.arrays.items() if name.startswith("memory/") or name == "E_t"}
+    if curves.R.ndim == 2:
+        return {name: curves.arrays[name] for name in _COMPARED} | known
+    units = spec_of(curves).units or 1
+    sizes = {name: rows.reshape(*rows.shape[:2], -1) for name, rows in {"J": curves.J, "R": curves.R, **known}.items()}
+    sizes = {name: np.linalg.norm(rows, axis=2) / min(units, rows.shape[2]) ** 0.5 for name, rows in sizes.items()}
+    return {"E_g": curves.E_g} | sizes
+
+
 def _why_blind(compared: dict[str, _Comparison], limit: float) -> str | None:
     """Why it means nothing that these runs were not rejected."""
-    positive = {name: compared[name] for name in ("E_g", "J", "theta")}
+    positive = {name: compared[name] for name in ("E_g", "J", "theta") if name in compared}
     if all((each.allowance >= each.scale).all() for each in positive.values()):
         return "N is so small that the allowance would pass an error of a factor of two."
     if all((each.allowance + limit * each.sem >= each.scale).all() for each in positive.values()):
@@ -201,7 +218,8 @@ def _sampling_allowance(name: str, error: float, scale: Floats, N: int) -> Float
     return np.asarray(_OWN_ERRORS * own + _STEPS_ERROR * scale + absolute)
 
 
-def _compared(curves: Curves, theory: Curves, name: str, usable: Mask) -> _Comparison:
+def _compared(curves: Curves, theory: Curves, name: str, measured: Floats, whole: Floats, usable: Mask) -> _Comparison:
+    """`whole` is the theory at all times."""
     spec = spec_of(curves)
     N = spec.N
     used = usable.any(0)
@@ -214,20 +232,22 @@ def _compared(curves: Curves, theory: Curves, name: str, usable: Mask) -> _Compa
     def size(rows: Floats) -> Floats:
         return np.asarray(root_mean_square(np.where(mask, rows, 0)) * np.sqrt(len(mask) / runs))
 
-    measured = series(curves)[name][:, used]
-    expected = series(theory)[name][:, used]
-    if name == "lambda1" and spec.lambda2 is None:  # else an error in sign would cancel between teachers
+    measured = measured[:, used]
+    expected = whole[:, used]
+    if (
+        name == "lambda1" and spec.lambda2 is None and not is_flow(theory)
+    ):  # else an error in sign would cancel between teachers
         signs = np.copysign(1, curves.lambda2)[:, None]
         measured = signs * measured
         expected = signs * expected
     difference = mean(measured - expected)
-    spread = size(spreads(theory)[name][:, used])
+    spread = size(spreads(theory).get(name, 0 * whole)[:, used])
 
     scale = mean(np.abs(expected))
     if name == "lambda1":  # it may be 0
         scale += spread + abs(spec.bias) / 4
     elif name.startswith("memory/"):  # it may fall through 0, and its error then dates from when it was larger
-        scale += _PAST_SIZE * np.fmax.accumulate(np.fmax.reduce(np.abs(series(theory)[name])))[used]
+        scale += _PAST_SIZE * np.fmax.accumulate(np.fmax.reduce(np.abs(whole)))[used]
 
     # A few runs can lie close together by chance, so their spread is taken as no less than the theory's.
     seen = size(measured - expected - difference) * np.sqrt(runs / np.maximum(runs - 1, 1))
@@ -236,7 +256,12 @@ def _compared(curves: Curves, theory: Curves, name: str, usable: Mask) -> _Compa
         least = np.hypot(least, np.sqrt(scale / counted["inputs"]))
     sem = np.maximum(seen, least) / runs**0.5 + 1e-300
     # The solver's error, the order of the corrections for entries ±1, and the square of those entries' skewness.
-    allowance = scale * (0.002 + 0.2 / N**0.5 + 6 * spec.bias**2 / (1 - spec.bias**2) / N)
-    if errors := validity_of(theory).errors:
-        allowance += _sampling_allowance(name, errors[name], scale, N)
+    validity = validity_of(theory)
+    allowance = scale * (0.002 + 0.2 / (validity.modes or N) ** 0.5 + 6 * spec.bias**2 / (1 - spec.bias**2) / N)
+    if name == "R":  # each overlap has a noise of this order, which a root mean square does not average away
+        allowance += mean(_comparable(theory)["J"][:, used]) * 2 * ((spec.teachers or 1) / (validity.modes or N)) ** 0.5
+    if is_flow(theory):
+        allowance += scale * validity.errors["E_g" if name in ("E_g", "theta", "lambda1") else "J"]
+    elif validity.errors:
+        allowance += _sampling_allowance(name, validity.errors[name], scale, N)
     return _Comparison(curves.t[used], mean(measured), mean(expected), sem, allowance, scale, spread / runs**0.5)

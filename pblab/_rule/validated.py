@@ -191,6 +191,7 @@ class ValidatedRule(CallableRule):
         live = CallableRule(rule, torch.float64, self._positional, self._keywords)
         if all(tensor.dtype == self.dtype == live.dtype for tensor in (*rule.parameters(), *rule.buffers())):
             live._keeps_dtype = self._keeps_dtype
+        live.keep_for_each_unit([memory.symbol for memory in self.numbers if memory.per_unit])
         if self.transforms:
             live.add_transform([memory.symbol for memory in self.transforms_memory])
         return live

@@ -2,16 +2,15 @@
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
-from pblab._core.outcome import REVISION, Validity
 from pblab._core.problem import Problem, Start
-from pblab._core.record import QUANTITIES, validity_of
+from pblab._core.record import validity_of
 from pblab._core.support import Support, nearest_to
 from pblab._core.times import example_counts
 from pblab._core.validation import Floats, one_of, warn
@@ -20,13 +19,13 @@ from pblab._rule.loading import RuleLike
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
 from pblab.theory._common.request import Request, Starmap, Teachers
-from pblab.theory._common.scope import ON_DATA, ON_FINITE_SET, ON_MODEL
+from pblab.theory._common.scope import FLOW, ON_DATA, ON_FINITE_SET, ON_MODEL, WIDER
 from pblab.theory._data.on_data import theory_on_data
 from pblab.theory._finite_set.on_finite_set import theory_on_finite_set
+from pblab.theory._flow.on_flow import theory_of_flow
 from pblab.theory._perceptron.on_model import theory_on_model
 
-METHODS = ("exact", "mean-field")
-_BEYOND = ("delta", "units", "target", "teachers", "regression", "batch", "spectrum", "clusters", "inputs=function")
+METHODS = ("exact", "mean-field", "flow")
 
 
 class Solver(NamedTuple):
@@ -37,17 +36,12 @@ class Solver(NamedTuple):
     solve: Callable[[Request], Curves]
 
 
-def _declined(request: Request, reason: str) -> Curves:
-    unknown = {name: np.full((1, request.t.size), np.nan) for name in QUANTITIES}
-    validity = Validity(rough=[[0.0, 0.0]], no_theory=reason, revision=REVISION)
-    return request.answer(request.method, np.full(1, np.nan), unknown, unknown, validity)
-
-
 SOLVERS = (
     Solver(ON_DATA, ("exact",), theory_on_data),  # rows × N² once, then rows × N for each of 50 steps a decade
     Solver(ON_FINITE_SET, ("exact",), theory_on_finite_set),  # seconds to t = 20, and linear in t
-    Solver(ON_MODEL, METHODS, theory_on_model),  # about a second for each teacher, at any N
+    Solver(ON_MODEL, ("exact", "mean-field"), theory_on_model),  # about a second for each teacher, at any N
 )
+_FLOW = Solver(FLOW, ("exact", "flow"), theory_of_flow)  # a second or a few, at any N
 
 
 @default_modes()
@@ -60,6 +54,9 @@ def solve(
     start: Start = Start(),
     method: str = "exact",
     weight_decay: float = 0.0,
+    student: ArrayLike | None = None,
+    teacher: ArrayLike | None = None,
+    batch: int = 1,
 ) -> Curves:
     """The learning curve that the theory predicts, as one row of means. `std(name)` is the spread between runs.
 
@@ -68,16 +65,18 @@ def solve(
     sampled, and `meta["errors"]` has its standard errors.
 
     Args:
-        rule, problem, times, eta, start, weight_decay: As in `simulate`.
+        rule, problem, times, eta, start, weight_decay, student, teacher, batch: As in `simulate`.
         method: "exact" averages over the stationary law of S. "mean-field" is the paper's closure, which puts S
-            where ⟨TF⟩ = 0: it has E_g to about 3%, but not ω.
+            where ⟨TF⟩ = 0: it has E_g to about 3%, but not ω. "flow" takes S as normal over runs. It serves for
+            "exact" wherever the problem is wider than the paper's model.
 
     Where no theory applies the curves are NaN, `meta["no_theory"]` says why, and so does a warning.
     `meta["rough"]` has, for each row, the span of t in which S is relaxing (phase II) or a remedy is settling, and
     the curve is approximate.
     """
-    setup = LearningSetup.of(rule, problem, eta, start, weight_decay=weight_decay)
-    t = example_counts(times, setup.N) / setup.N
+    given: dict[str, Any] = {"weight_decay": weight_decay, "student": student, "teacher": teacher, "batch": batch}
+    setup = LearningSetup.of(rule, problem, eta, start, **given)
+    t = example_counts(times, setup.N, setup.batch_size) / setup.N
     curves = solve_setup(setup, t, one_of("method", method, METHODS), progress=None)
     for message in validity_of(curves).messages:
         warn(message)
@@ -93,14 +92,28 @@ def solve_setup(
     progress: bool | None = False,
     as_guide: bool = False,
 ) -> Curves:
-    solver = nearest_to(SOLVERS, setup.spec().needs())
+    needs = setup.spec().needs()
+    teachers = teachers or _given_teachers(setup)
+    solver = nearest_to(SOLVERS, needs)
+    is_wider = not WIDER.isdisjoint(needs)
+    has_unknown_start = setup.student is not None and not teachers  # its overlap with a drawn teacher
+    if solver.support is ON_MODEL and (method == "flow" or is_wider or has_unknown_start):
+        solver = _FLOW
     if method not in solver.methods:
         raise ValueError(f"method is {method!r}, but this problem has one theory only. Leave method out.")
     request = Request(setup, t, method, teachers, starmap, progress, as_guide)
-    needs = setup.spec().needs()
     if "other_source" in needs:
-        reason = f"There is no theory for the source {setup.source.name}: it knows the teacher model and data alone."
-        return _declined(request, reason)
-    if wide := [needs[name] for name in needs if name in _BEYOND]:
-        return _declined(request, f"There is no theory: it does not take {'; nor '.join(wide)}.")
+        return request.declined(method, f"it knows the teacher model and data, and not the source {setup.source.name}")
+    if is_wider and solver is not _FLOW:
+        return request.declined(method, solver.support.objection(needs))
     return solver.solve(request)
+
+
+def _given_teachers(setup: LearningSetup) -> Teachers | None:
+    vectors = setup.source.given_teachers
+    if vectors is None or setup.has_axes:
+        return None
+    lambda2 = setup.source.lambda2(0, np.arange(len(vectors)))
+    if setup.student is None:
+        return Teachers(lambda2)
+    return Teachers.with_students(vectors, setup.student, setup.source.mean_input(), lambda2)

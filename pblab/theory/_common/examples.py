@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from pblab._core.step import step_of
 from pblab._rule.stepping import CallableRule
 
 Inputs = dict[str, Any]
@@ -38,17 +39,18 @@ def memory_changes(
 ) -> list[Any]:
     """What one example adds to each memory. `apply` is the rule's, for arrays or for tensors.
 
-    The inputs have one shape. Unless they have `seen`, it is tN.
+    The inputs have one shape, but for an axis of units. Unless they have `seen`, it is tN.
     """
     if not rule.numbers:
         return []
     zero = 0 * inputs["T"]
+    rate, T = (values[..., None] if rule.units else values for values in (eta / N + zero, inputs["T"]))
     example = {
         "F": F,
         "eta": eta + zero,
-        "step": eta / N * inputs["T"] * F,
+        "step": step_of(rate, T, F, rule.is_delta),
         "seen": inputs["t"] * N,
         "N": N + zero,
     }
     new = apply("update_memory", example | inputs)
-    return [new[entry.symbol] - inputs[entry.symbol] for entry in rule.numbers]
+    return [new.get(entry.symbol, inputs[entry.symbol]) - inputs[entry.symbol] for entry in rule.numbers]

@@ -3,8 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from pblab._core.outcome import Validity
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pblab._core.outcome import REVISION, Validity
 from pblab._core.problem import Start
+from pblab._core.record import quantities_with
 from pblab._core.validation import Arrays, Floats
 from pblab._results.curves import Curves
 from pblab._rule.setup import LearningSetup
@@ -17,6 +21,13 @@ class Teachers(NamedTuple):
 
     lambda2: Floats
     starts: Sequence[Start] | None = None
+
+    @classmethod
+    def with_students(cls, teachers: ArrayLike, students: ArrayLike, mean_input: Floats, lambda2: Floats) -> "Teachers":
+        teachers, students = np.broadcast_arrays(teachers, students)
+        overlaps = [(students * other).sum(1) for other in (students, teachers, mean_input)]
+        starts = [Start(Q=Q, R=R, S=S) for Q, R, S in zip(*overlaps, strict=True)]
+        return cls(np.broadcast_to(lambda2, len(starts)).copy(), starts)
 
 
 class Request(NamedTuple):
@@ -34,3 +45,13 @@ class Request(NamedTuple):
         """The arrays go by the names of `series`, with a row for each λ₂."""
         meta = self.setup.spec().but(method=method).to_meta() | validity.to_meta()
         return Curves(t=self.t, lambda2=lambda2, meta=meta, arrays=means, is_theory=True, _spread=spreads)
+
+    def declined(self, method: str, reason: str) -> Curves:
+        """Curves of NaN."""
+        setup = self.setup
+        units = (setup.K,) if setup.rule.units else ()
+        teachers = (setup.M,) if setup.source.teachers else ()
+        E_g, Q, S, R = (np.full((1, self.t.size, *axes), np.nan) for axes in ((), units * 2, units, units + teachers))
+        unknown = quantities_with(E_g, Q, S, R) | dict.fromkeys(setup.source.error_names, E_g)
+        validity = Validity(no_theory=f"There is no theory for {setup.rule.name}: {reason}.", revision=REVISION)
+        return self.answer(method, np.full((1, *teachers), np.nan), unknown, unknown, validity)

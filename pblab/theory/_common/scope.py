@@ -15,16 +15,19 @@ GRADIENT = Support.of(
 STATIONARY_LAW = Support.of(*GRADIENT.needs, limit=_LIMIT)
 # Given vectors enter through their overlaps.
 ON_MODEL = Support.of(*GRADIENT.needs, "teacher", "student", "several students", limit=_LIMIT)
+# What takes a problem from the paper's model to the flow.
+WIDER = frozenset(("delta", "output", "units", "target", "teachers", "regression", "batch", "spectrum", "clusters"))
+FLOW = Support.of(*(ON_MODEL.needs - {"lambda1"}), *WIDER, limit="the flow follows the overlaps of normal fields")
 ON_DATA = Support.of(
     *("order=random", "order=shuffled", "order=given", "schedule", "weight_decay", "student"),
     *("t", "memory", "update_memory", "uncompiled"),
     only_for=["data"],
-    limit="on data the theory follows one start that steps along the inputs",
+    limit="on data the theory follows one perceptron, from one start and with one input at a time",
 )
 ON_FINITE_SET = Support.of(
     *("bias", "noise", "inputs=gaussian", "schedule", "weight_decay", "t", "uncompiled"),
     only_for=["training_set"],
-    limit="on a finite training set the theory follows a random start and a rule without memory",
+    limit="on a finite training set the theory follows the paper's model, a random start and a rule without memory",
 )
 CLOSED_FORMS = Support.of(
     "bias",

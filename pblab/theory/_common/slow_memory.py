@@ -79,7 +79,7 @@ def require_slow_on_probes(setup: LearningSetup, last: float) -> None:
         rate = np.abs(_changes(setup, shifted, N)[k] - changes[k]) / (_SHIFT * sizes[k])
         # A large change alone may only mean that the memory starts far below its later size.
         large = np.abs(changes[k]) > limit * sizes[k]
-        forgets_quickly = rate > limit
+        forgets_quickly = (rate > limit) & (not setup.rule.is_delta)  # whose errors on the probes are far too large
         ignores_N = np.abs(at_larger_N[k]) > np.abs(changes[k]) / 2
         if (large & (forgets_quickly | ignores_N)).any():
             raise NoTheory(_fast(memory, np.nanmax(np.abs(changes[k])) / sizes[k], N))
@@ -151,8 +151,16 @@ def _probed_sizes(setup: LearningSetup, inputs: Inputs) -> Floats:
 
 
 def _changes(setup: LearningSetup, inputs: Inputs, N: int, eta: Floats | float = 1.0) -> Floats:
+    """Hidden units are all given the same values, and the first stands for them."""
     rule = setup.rule
-    return np.array(memory_changes(rule, rule.apply_to_arrays, inputs, rule.on_arrays(inputs), eta, N))
+    shape = inputs["T"].shape
+    wide = rule.wide_names("forward")
+    flat = {name: np.broadcast_to(values, shape).ravel() for name, values in (inputs | {"eta": eta}).items()}
+    flat |= {name: np.repeat(flat[name][:, None], setup.K, 1) for name in wide & flat.keys()}
+    if rule.is_delta:
+        flat["output"] = rule.output(rule.tensors(flat, "output")).double().numpy(force=True)
+    changes = memory_changes(rule, rule.apply_to_arrays, flat, rule.on_arrays(flat), flat["eta"], N)
+    return np.array([change.reshape(*shape, -1)[..., 0] for change in changes])
 
 
 def _examples_to_try(N: int, count: int) -> Integers:

@@ -11,8 +11,11 @@ from pblab._rule.loading import RuleLike, as_rule
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
+from pblab.theory._common.no_theory import NoTheory
+from pblab.theory._common.scope import ON_DATA, WIDER
 from pblab.theory._gradient.differentiable import DifferentiableTheory, Goal
 from pblab.theory._gradient.on_data import DifferentiableOnData
+from pblab.theory._gradient.on_flow import DifferentiableOnFlow
 from pblab.theory._gradient.on_model import DifferentiableOnModel
 
 
@@ -30,15 +33,15 @@ def error_at(
 ) -> Tensor:
     """The theory's E_g at time t, as a tensor with a gradient for the rule's parameters and for η.
 
-    On the model it is phase III at infinite N. Where the theory does not hold, or the gradient would be wrong, it
-    raises `NoTheory`: for a jump that can move, what autograd does not see, a start in phase I, or an S that does not
-    settle or is too slow.
+    On the paper's model it is phase III at infinite N, and on a wider problem the flow. Where the theory does not hold,
+    or the gradient would be wrong, it raises `NoTheory`: for a jump that can move, what autograd does not see, a start
+    in phase I, or an S that does not settle or is too slow.
 
     On data it is the approximate error on the training rows, E_t, and never reads the test part. It goes on where
     `solve` ends, as a guide for a search. Simulate to learn the error of the result.
 
     Args:
-        rule, problem, start, weight_decay, batch: As in `simulate`. Under bias a `Problem` needs a `lambda2`.
+        rule, problem, start, weight_decay, batch: As in `simulate`. Under bias the paper's model needs a `lambda2`.
         t: The time.
         eta: A number, a tensor, or a function or module of t.
         objective: "E_online" gives the share of mistakes among the examples up to t instead.
@@ -65,6 +68,10 @@ def differentiable(
         raise ValueError("There is no gradient for t or weight_decay. Give numbers, or use tune for the decay.")
     setup = LearningSetup.of(rule, problem, eta, start, weight_decay=weight_decay, batch=batch)
     goal = Goal(setup, not_negative("t", t), one_of("objective", objective, OBJECTIVES))
+    needs = setup.spec().needs()
+    is_wider = not WIDER.isdisjoint(needs)
     if setup.source.has_teacher:
-        return DifferentiableOnModel(goal, rule, eta)
+        return (DifferentiableOnFlow if is_wider else DifferentiableOnModel)(goal, rule, eta)
+    if is_wider:
+        raise NoTheory(ON_DATA.objection(needs))
     return DifferentiableOnData(goal, rule, eta, coarse)

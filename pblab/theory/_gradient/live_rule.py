@@ -17,12 +17,11 @@ from pblab._rule.rule import FunctionRule, Rule
 from pblab._rule.schedule import EtaLike
 from pblab._rule.stepping import CallableRule
 from pblab._rule.validated import ValidatedRule
-from pblab.theory._common.examples import Inputs, State, broadcast_inputs, memory_changes
+from pblab.theory._common.examples import Inputs, memory_changes
 from pblab.theory._common.no_theory import NoTheory
 
 UNSEEN = "Remove detach, no_grad, item and NumPy from it."
 _MOST_RELATIVE = 1e3  # a nudge is absolute, but for a small parameter at most this many times its size
-_USUAL_N = 1000
 
 
 class _Replacing(TorchFunctionMode):
@@ -98,10 +97,10 @@ class LiveRule:
             raise NoTheory(f"autograd cannot follow the rule: {describe_exception(error)} {UNSEEN}") from error
 
     def _call_each(self) -> None:
-        one = torch.ones(1, dtype=torch.float64)
-        state = State(0.0, 1.0, 1.0, [memory.initial for memory in self.called.numbers])
-        inputs = broadcast_inputs(self.called, state, one, one, omega=math.cos(1), lambda1=0.0, lambda2=0.0)
-        self.memory_changes(inputs, self.forward(inputs), self.eta(0.0), _USUAL_N)
+        for method in ("forward", *self.called.methods):
+            with self.explaining():
+                outputs(self.called, method, probes_for(self.called, method))
+        self.eta(0.0)
 
 
 def _require_fixed_maps(rule: CallableRule) -> None:

@@ -73,8 +73,12 @@ def _settled(rule: ValidatedRule, N: int, bias: float) -> tuple[ValidatedRule, G
             raise NoTheory(f"its remedy may depend on N, and the theory reads it only up to N = {_LARGEST_N:,}")
     if not gains.along > _LEAST_SHARE_ALONG * gains.across > 0:
         raise NoTheory("its remedy leaves no step along the mean input or across it, so S never settles")
-    settling = _EXAMPLES_FOR_VARIANCE / (1 - bias**2) + _EXAMPLES_FOR_MEAN / gains.share_along
-    return rule.holding(held), gains._replace(settling=settling)
+    return rule.holding(held), gains._replace(settling=settling_examples(1 - bias**2, gains.share_along))
+
+
+def settling_examples(variance: float, share_along: float) -> float:
+    """For which the theory is rough."""
+    return _EXAMPLES_FOR_VARIANCE / variance + _EXAMPLES_FOR_MEAN / share_along
 
 
 def _read(rule: ValidatedRule, N: int, bias: float) -> tuple[SettledRemedy, Gains]:

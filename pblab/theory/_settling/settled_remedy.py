@@ -67,7 +67,7 @@ class SettledRemedy:
     def example(self, inputs: Tensor, seen: float = LONG_AFTER) -> Values:
         """What the methods take for these rows, with a student at 0 and η = F = T = 1."""
         ones = inputs.new_ones(len(inputs), 1)
-        numbers = {"J": 1, "u": 0, "T": 1, "F": 1, "eta": 1, "step": 1 / self.N, "seen": seen, "N": self.N}
+        numbers = {"J": 1, "u": 0, "output": 0, "T": 1, "F": 1, "eta": 1, "step": 1 / self.N, "seen": seen, "N": self.N}
         values = {name: value * ones for name, value in numbers.items()}
         values |= {symbol: value.expand(len(inputs), -1) for symbol, value in self.memory.items()}
         return values | {"xi": inputs, "student": torch.zeros_like(inputs)}
