@@ -82,7 +82,9 @@ def _batch(curves: Curves, rule: RuleLike | None, eta: EtaLike | None) -> Batch:
     student = ran.student if ran else None
     given: dict[str, Any] = {"weight_decay": spec.weight_decay, "student": student, "batch": spec.batch}
     setup = LearningSetup.of(judged, source, rate, spec.start(), **given)
-    return Batch(setup, spec.seed or 0, spec.run_indices, torch.device("cpu"))
+    return Batch(
+        dataclasses.replace(setup, carried=spec.carried), spec.seed or 0, spec.run_indices, torch.device("cpu")
+    )
 
 
 def _gaps_on_twin(batch: Batch, t: Floats, count: bool | int) -> dict[str, Floats]:

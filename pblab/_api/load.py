@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pblab._core.record import outcome_of, spec_of
+from pblab._core.span import Span
 from pblab._results.curves import as_curves
-from pblab._results.sweep import Sweep
+from pblab._results.sweep import Asked, Sweep
 from pblab._store.files import CURVES, THEORY, load_curves
 from pblab._store.sweep_file import SWEEP, SweepFile
 from pblab._views.summary import SUMMARY
@@ -38,7 +39,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _stored_sweep(place: Path) -> Sweep:
     stored = SweepFile.read(place)
-    sweep = Sweep(place, stored.rows, stored.examples, _times=stored.times)
+    sweep = Sweep(place, stored.rows, stored.examples, _asked=Asked(stored.times, Span.of(stored.average)))
     for index, row in enumerate(sweep.rows):
         # The sweep is going, or was killed, and this cell may have ended since the list was written.
         if row["status"] == "planned" and (place / row["folder"] / CURVES).exists():
@@ -46,7 +47,7 @@ def _stored_sweep(place: Path) -> Sweep:
 
             curves = sweep.curves(index)
             if curves.t.size and curves.t[-1] == row["t"]:
-                add_results(row, curves)
+                add_results(row, curves, sweep._asked.span)
     return sweep
 
 

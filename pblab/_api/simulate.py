@@ -12,6 +12,7 @@ from pblab._core.problem import Problem, Start
 from pblab._core.validation import warn
 from pblab._driver.driver import run_alone
 from pblab._driver.job import Job
+from pblab._driver.origin import Origin
 from pblab._driver.resuming import with_rule_as_begun
 from pblab._results.concerns import concerns
 from pblab._results.curves import Curves
@@ -29,7 +30,7 @@ def simulate(
     times: ArrayLike,
     *,
     eta: EtaLike = 1.0,
-    start: Start = Start(),
+    start: Start | Curves = Start(),
     runs: int | range = 1,
     seed: int = 0,
     engine: str = "auto",
@@ -52,7 +53,8 @@ def simulate(
         times: Rising values of t = examples / N, each rounded to a whole batch. One number stands for 0, every
             10^(k/20) below it, and itself.
         eta: The learning rate: a number, or an elementwise function of a tensor of t.
-        start: The student's Q, R and S before its first example.
+        start: The student's Q, R and S before its first example. Or the `Curves` of an earlier simulation, whose runs
+            then carry on, with their students, memory, teachers, clock and place in the stream of examples.
         runs: A count, or a range of run indices. A run depends only on its index and the seed.
         seed: Decides the teachers, the starts and the examples.
         engine: "fused" is compiled, "torch" takes any valid rule, and "auto" takes the first that can. "reduced"
@@ -72,9 +74,13 @@ def simulate(
     A run that diverges or underflows is NaN from there on. It is listed in `meta["failures"]`, with a warning.
     Where the fields are not normal, as at a small N, E_g is counted on fresh inputs, and `meta["counted"]` says so.
     """
+    origin = None
+    if isinstance(start, Curves):
+        origin, start = Origin(start, teacher), Start()
+        problem, teacher = origin.problem_and_teacher(problem)
     given: dict[str, Any] = {"weight_decay": weight_decay, "student": student, "teacher": teacher, "batch": batch}
     setup = LearningSetup.of(rule, problem, eta, start, dtype_from(dtype), **given)
-    job = Job.of(setup, times, runs=runs, seed=seed, engine=engine, device=device)
+    job = Job.of(setup, times, runs=runs, seed=seed, engine=engine, device=device, origin=origin)
     if out is not None and not overwrite:
         (job,) = with_rule_as_begun({RunFolder(out).path: job}).values()
     curves = run_alone(job, out, overwrite=overwrite, theory=theory and out is not None, progress=progress)

@@ -13,16 +13,20 @@ from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
 from pblab._core.host import usable_cores
 from pblab._core.problem import Problem, Start
+from pblab._core.span import Span
 from pblab._core.validation import as_array, one_of, warn, whole
-from pblab._driver.cells import NOT_GIVEN, Planned, by_folder, labelled_rules, listed, require_few_enough
+from pblab._driver.cells import NOT_GIVEN, Planned, by_folder, labelled_rules, listed, rates_by_rule, require_few_enough
 from pblab._driver.driver import Driver
 from pblab._driver.job import Job
+from pblab._driver.origin import Origin
 from pblab._driver.sweep_plan import SweepPlan
 from pblab._driver.sweep_problems import problems_of, split_parameters
-from pblab._results.sweep import Sweep
+from pblab._driver.theory_plan import TheoryPlan
+from pblab._results.curves import Curves
+from pblab._results.sweep import Asked, Sweep
 from pblab._results.sweep_rows import add_notes
 from pblab._rule.loading import RuleLike
-from pblab._rule.schedule import EtaLike, Schedule
+from pblab._rule.schedule import EtaLike
 from pblab._rule.setup import LearningSetup
 from pblab._rule.sourcing import source_of
 from pblab._rule.validated import ValidatedRule
@@ -49,10 +53,12 @@ def sweep(
     teachers: int | Sequence[int | None] | None = NOT_GIVEN,
     regression: bool | Sequence[bool] = NOT_GIVEN,
     batch: int | Sequence[int] = 1,
-    eta: EtaLike | Sequence[EtaLike] = 1.0,
+    split: int | Sequence[int] = NOT_GIVEN,
+    eta: EtaLike | Sequence[EtaLike] | Mapping[str, Any] = 1.0,
     weight_decay: ArrayLike = 0.0,
     parameters: Mapping[str, Any] | None = None,
-    start: Start = Start(),
+    average: tuple[float, float] | None = None,
+    start: Start | Curves = Start(),
     student: ArrayLike | None = None,
     teacher: ArrayLike | None = None,
     runs: int | range = 1,
@@ -76,13 +82,17 @@ def sweep(
 
     Args:
         rules: One, several, or a mapping from labels to rules.
-        times, start, student, teacher, runs, seed, engine, device, dtype, overwrite, progress: As in `simulate`.
+        times, start, student, teacher, seed, engine, device, dtype, overwrite, progress: As in `simulate`.
+        runs: As in `simulate`. With 0 nothing is simulated, and each cell has its theory alone.
         out: A folder, in which each cell becomes a run folder. The same call again does only what is missing.
             Without it the results stay in memory.
         problem: A `Problem` or `Data`, for the settings that no axis overrides.
         N, bias, lambda2, noise, inputs, training_set, drift, target, teachers, regression, batch, eta, weight_decay:
             The axes. Each takes one value or a flat sequence. Cells without bias take λ₂ = 0. A λ₂ for each of several
-            teachers is one value, and so stands in a list: [(0.4, -0.2)].
+            teachers is one value, and so stands in a list: [(0.4, -0.2)]. eta takes schedules too, and a mapping
+            from the rules' names to the values of each.
+        split: On data, an axis of seeds by which the test rows are set aside.
+        average: Two times. A row's errors are then each run's mean between them, and not its last values.
         parameters: Values for the parameters of rules and targets, by name. Each multiplies only those that have it.
             Where both have a name, the target's is "target.NAME".
         theory: Whether to solve each cell's theory.
@@ -99,31 +109,41 @@ def sweep(
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError(f"executor is {executor!r:.60}, but must be an Executor. For Dask, use client.get_executor().")
     given = dict(N=N, bias=bias, lambda2=lambda2, noise=noise, inputs=inputs, training_set=training_set, drift=drift)  # noqa: C408
-    given |= {"target": target, "teachers": teachers, "regression": regression}
+    given |= {"target": target, "teachers": teachers, "regression": regression, "split": split}
     axes = {name: listed(name, values) for name, values in given.items() if values is not NOT_GIVEN}
-    etas = listed("eta", eta)
     decays = listed("weight_decay", weight_decay)
     batches = listed("batch", batch)
     targets = axes.get("target", [getattr(problem, "target", None)])
     of_rules, of_targets = split_parameters(parameters or {}, rules, targets)
     labelled = labelled_rules(rules, of_rules)
-    require_few_enough(labelled, etas, decays, batches, *axes.values(), *of_targets.values())
-    sources = [source_of(each, teacher) for each in problems_of(problem, axes, of_targets, teacher is not None)]
-    schedules = [Schedule(each) for each in etas]
-    options: dict[str, Any] = {"runs": runs, "seed": seed, "device": device, "elsewhere": executor is not None}
-
-    def cells_of(label: str, rule: ValidatedRule) -> Iterator[Planned]:
-        name = engine
-        for source, schedule, decay, size in itertools.product(sources, schedules, decays, batches):
-            setup = LearningSetup.of(rule, source, schedule, start, weight_decay=decay, student=student, batch=size)
-            job = Job.of(setup, times, engine=name, **options)
-            if not rule.program:  # it has now said once that it falls back
-                name = job.engine.name
-            yield Planned(label, job)
-
-    cells = (cell for label, rule in labelled for cell in cells_of(label, ValidatedRule(rule, dtype_from(dtype))))
-    plan = SweepPlan(by_folder(cells, by_rule), out, by_rule, overwrite, as_array(times).tolist())
+    rates = rates_by_rule(eta, (label for label, _ in labelled))
+    require_few_enough(labelled, max(rates.values(), key=len), decays, batches, *axes.values(), *of_targets.values())
+    origin = Origin(start, teacher) if isinstance(start, Curves) else None
+    problems = problems_of(problem, axes, of_targets, teacher is not None or origin is not None)
+    sources = [source_of(*origin.problem_and_teacher(each) if origin else (each, teacher)) for each in problems]
+    first = Start() if isinstance(start, Curves) else start
+    span = Span.of(average)
     workers = _worker_count(workers, executor, device)
+
+    def setups() -> Iterator[tuple[str, LearningSetup]]:
+        for label, rule in labelled:
+            checked = ValidatedRule(rule, dtype_from(dtype))
+            for source, rate, decay, size in itertools.product(sources, rates[label], decays, batches):
+                yield (
+                    label,
+                    LearningSetup.of(checked, source, rate, first, weight_decay=decay, student=student, batch=size),
+                )
+
+    plan: SweepPlan | TheoryPlan
+    asked = Asked(as_array(times).tolist(), span)
+    if isinstance(runs, int) and runs == 0:
+        if origin or not theory:
+            raise ValueError("runs is 0, which asks for the theory alone. That needs a Start, and theory=True.")
+        plan = TheoryPlan(by_folder(((*each, each) for each in setups()), by_rule), out, overwrite, asked)
+    else:
+        options = {"runs": runs, "seed": seed, "device": device, "elsewhere": executor is not None, "origin": origin}
+        cells = _planned(setups(), times, engine, options | {"span": span})
+        plan = SweepPlan(by_folder(cells, by_rule), out, by_rule, overwrite, asked)
     if any(axes.get("lambda2", [getattr(problem, "lambda2", None)])):
         for row in plan.result.rows:
             if not row["bias"]:
@@ -136,6 +156,17 @@ def sweep(
     if failed and isolated:
         warn(f"{len(failed)} of {len(plan.result.rows)} cells failed or diverged. The first: {failed[0]['note']}")
     return plan.result
+
+
+def _planned(
+    setups: Iterator[tuple[str, LearningSetup]], times: ArrayLike, engine: str, options: dict[str, Any]
+) -> Iterator[tuple[str, LearningSetup, Planned]]:
+    fallen_back: dict[ValidatedRule, str] = {}  # each says so once
+    for label, setup in setups:
+        job = Job.of(setup, times, engine=fallen_back.get(setup.rule, engine), **options)
+        if not setup.rule.program:
+            fallen_back[setup.rule] = job.engine.name
+        yield label, job.setup, Planned(label, job)
 
 
 def _worker_count(workers: int | None, executor: Executor | None, device: str | torch.device) -> int:

@@ -5,13 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from pblab._compiler.calling import default_modes
 from pblab._core.data import Data, without_test_part
 from pblab._core.problem import Problem, Start, require_problem
 from pblab._core.record import OBJECTIVES
+from pblab._core.span import Span
 from pblab._core.validation import one_of, positive, real, warn, whole
 from pblab._driver.search_space import Bounds, SearchSpace
 from pblab._driver.together import Estimate, simulate_together
@@ -23,7 +23,6 @@ from pblab._rule.rule import Rule
 from pblab._rule.sourcing import source_of
 from pblab._sources.stream import MAX_RUNS, MAX_SEED
 from pblab.theory._common.no_theory import NoTheory
-from pblab.theory._solve import solve_setup
 
 METHODS = ("auto", "theory", "simulation")
 
@@ -72,12 +71,14 @@ def tune(
     device: str | torch.device = "cpu",
     progress: bool | None = None,
     batch: int = 1,
+    average: tuple[float, float] | None = None,
 ) -> Tuned:
     """Find the settings with the least error at time t. The choice never depends on the test part of data.
 
     Args:
         rule, problem, start, engine, device, progress, batch: As in `simulate`.
         t: The time at which the error counts.
+        average: Two times up to t. The error is then its mean between them.
         eta: The bounds of the learning rate, or a number to hold it fixed.
         parameters: The names of the rule's parameters to tune, or a mapping from them to their bounds. An
             nn.Parameter of one number counts as one. Without bounds a simulation tries 1/30 to 30 times the value.
@@ -105,7 +106,7 @@ def tune(
     known = problem
     if isinstance(problem, Data):
         known = without_test_part(problem, validation if objective == "E_g" else 0, seed)
-    search = Search(given, space, source_of(known), start, t, objective, progress, batch)
+    search = Search(given, space, source_of(known), start, t, objective, progress, batch, Span.of(average))
 
     # On data the theory is only a guide, and on a finite set it is no quicker than simulating.
     if method != "theory" and (isinstance(problem, Data) or require_problem(problem).training_set):
@@ -121,20 +122,20 @@ def tune(
     if method == "theory" and not isinstance(problem, Data):
         return _tuned(search, method, Estimate(search.best.value, math.nan), Estimate(_theorys_E_g(search), math.nan))
 
-    simulate = functools.partial(simulate_together, t=t, seed=seed, engine=engine, device=device)
+    simulate = functools.partial(simulate_together, t=t, seed=seed, engine=engine, device=device, span=search.span)
     if method == "simulation":
         search.on_simulations(functools.partial(simulate, runs=range(runs)), seed)
     problems = [search.source] if known is problem else [search.source, source_of(problem)]
     fresh = simulate([search.setup(search.best.settings, each) for each in problems], runs=range(runs, 2 * runs))
     for concern in dict.fromkeys(text for curves in fresh for text in concerns(curves)):
         warn(concern)
-    return _tuned(search, method, search.estimate(fresh[0]), Estimate.at_end(fresh[-1], "E_g"))
+    return _tuned(search, method, search.estimate(fresh[0]), Estimate.at_end(fresh[-1], "E_g", search.span))
 
 
 def _theorys_E_g(search: Search) -> float:
     if search.objective == "E_g":
         return search.best.value
-    return float(solve_setup(search.setup(search.best.settings, search.source), np.array([search.t])).E_g[0, 0])
+    return Estimate.at_end(search.theory(search.setup(search.best.settings, search.source)), "E_g", search.span).mean
 
 
 def _tuned(search: Search, method: str, value: Estimate, E_g: Estimate) -> Tuned:

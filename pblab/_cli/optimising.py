@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pblab._cli.options import (
+    average_of,
+    average_option,
     engine_options,
-    learning_rate,
+    learning_rates,
     load_rules,
     model_options,
     number,
@@ -44,6 +46,7 @@ objective_option = click.option("--objective", default="E_g", metavar="NAME", he
 @start_options
 @click.option("--method", default="auto", metavar="NAME", help="auto, theory or simulation.")
 @objective_option
+@average_option
 @number_option("--validation", 0.25, "The share of the training rows that is held out to measure E_g.")
 @engine_options
 @progress_option
@@ -63,7 +66,7 @@ def tune(**options: Any) -> None:
     rules = load_rules(options["rules"], options["assignments"])
     passed = ("method", "objective", "validation", "runs", "seed", "engine", "device", "progress", "batch")
     arguments = {name: options[name] for name in passed}
-    arguments["start"] = start_of(options)
+    arguments |= {"start": start_of(options), "average": average_of(options)}
     arguments["eta"] = _value_or_bounds("--eta", options["eta"])
     arguments["weight_decay"] = _value_or_bounds("--weight-decay", options["weight_decay"])
     for rule, parameters in zip(rules, _varied(rules, options["vary"]), strict=True):
@@ -92,6 +95,8 @@ def train(**options: Any) -> None:
     """
     from pblab._api.train import train
 
+    if options["every"] is not None:
+        raise ValueError("--every sets the times of a curve, and train has only --t-max. Leave it out.")
     if len(options["rules"]) > 1:
         raise ValueError(f"train takes one rule, not {len(options['rules'])}.")
     problem = problem_of(options)
@@ -99,7 +104,7 @@ def train(**options: Any) -> None:
     arguments = {
         name: options[name] for name in ("lr", "weight_decay", "overwrite", "objective", "runs", "seed", "batch")
     }
-    arguments |= {"problem": problem, "eta": learning_rate(options["eta"], options), "start": start_of(options)}
+    arguments |= {"problem": problem, "eta": learning_rates(options)[0], "start": start_of(options)}
     if options["out"] is None:  # check before a default folder is made
         with warnings.catch_warnings(action="ignore"):
             train(rule, t=options["t_max"], steps=0, progress=False, **arguments)
@@ -109,6 +114,8 @@ def train(**options: Any) -> None:
         )
     for line in _trained_lines(trained, problem, options):
         click.echo(line)
+    if scalars := [f"{name} = {x.item():.4g}" for name, x in trained.rule.named_parameters() if x.numel() == 1]:
+        click.echo(f"It learned {', '.join(scalars).replace('function.', '')}.")
     click.echo(f"To run the trained rule: pblab run {shlex.quote(str(folder))}")
     say_where(folder)
 
@@ -153,7 +160,12 @@ def _tuned_lines(tuned: Tuned, problem: Problem | Data, options: dict[str, Any])
         if name == "E_g" and not is_held_out:
             name = "E_t"
     yield f"\n{name_of(tuned.rule)}, by {tuned.method}, the best of {tuned.evaluations} settings: {' '.join(flags)}"
-    yield f"{name}{rows} at t = {options['t_max']:.4g}: {Estimate(tuned.value, tuned.sem)}"
+    when = (
+        f"over t = {options['average'].replace(':', ' to ')}"
+        if options["average"]
+        else f"at t = {options['t_max']:.4g}"
+    )
+    yield f"{name}{rows} {when}: {Estimate(tuned.value, tuned.sem)}"
     if _has_test_part(problem):
         yield f"test error, after learning from all training rows: {Estimate(tuned.E_g, tuned.E_g_sem)}"
 

@@ -64,7 +64,7 @@ def number_option(
     flag: str, default: Any, text: str, many: bool = False, none: str | None = None, listed: bool = False
 ) -> Decorator:
     name = flag.lstrip("-").replace("-", "_")
-    default = [default] if many else default
+    default = as_list(default) if many else default
     return click.option(flag, name, type=Number(none, listed), default=default, multiple=many, help=text)
 
 
@@ -122,6 +122,7 @@ def problem_options(many: bool = False) -> Decorator:
         ),
         number_option("--drift", 0.0, "The rate at which the teacher turns.", many),
         *_DATA_OPTIONS,
+        number_option("--split", 0, "The seed of the shuffle that sets the share --test aside.", many),
     )
 
 
@@ -138,10 +139,11 @@ def model_options(many: bool = False) -> Decorator:
     return _stacked(
         problem_options(many),
         number_option("--eta", 1.0, "The learning rate.", many),
-        number_option("--eta-t0", None, "Let the rate decay as eta/(1 + t/t0)^power."),
-        number_option("--eta-power", None, "That decay's power, by default 1."),
+        number_option("--eta-t0", None, "Let the rate decay as eta/(1 + t/t0)^power.", many),
+        number_option("--eta-power", None, "That decay's power, by default 1.", many),
         number_option("--weight-decay", 0.0, "The decay of the student's weights.", many),
         start_options,
+        number_option("--every", None, "Record at these even steps of t, in place of a logarithmic grid."),
         click.option("--out", metavar="DIR", help="Where the results go, by default a new folder under runs/."),
         click.option("--overwrite", is_flag=True, help="Replace what DIR holds, instead of carrying on."),
     )
@@ -158,13 +160,13 @@ _DATA_OPTIONS = (
     click.option("--decimal", metavar="MARK", help="The file's decimal mark, where that is in doubt."),
     click.option("--header/--no-header", default=None, help="Whether the file has one, where that is in doubt."),
     click.option("--test", metavar="SHARE|FILE", help="The test part: a share of the rows, or a second file."),
-    number_option("--split", 0, "The seed of the shuffle that sets that share aside."),
     number_option("--epochs", None, "The last time in passes over the training rows, in place of --t-max."),
     click.option("--order", default="shuffled", metavar="NAME", help="shuffled, given or random."),
     click.option("--scale/--no-scale", default=True, help="Give the data a mean square of 1."),
     click.option("--intercept", is_flag=True, help="Append an input that is always 1."),
 )
 _PASSED_TO_DATA = ("label", "drop", "keep", "decimal", "header", "split", "order", "scale", "intercept")
+_MOST_TIMES = 10**6
 _OF_GAUSSIAN = ("spectrum", "centres", "shares")
 # The fields of a Problem that an option gives as they are.
 PLAIN_FIELDS = ("N", "bias", "lambda2", "noise", "training_set", "drift", "teachers")
@@ -180,8 +182,11 @@ vector_options = _stacked(
     click.option("--student", metavar="FILE", help="The first weights, in a .npy file."),
     click.option("--teacher", metavar="FILE", help="The teacher's weights, in a .npy file."),
 )
+average_option = click.option("--average", metavar="FROM:TO", help="Judge by the mean error over this span of t.")
 simulation_options = _stacked(
     engine_options,
+    average_option,
+    click.option("--start", metavar="DIR", help="A run folder whose runs carry on, in place of --Q0, --R0 and --S0."),
     click.option("--dtype", default="float64", metavar="NAME", help="float64 or float32."),
     number_option("--threads", None, "The number of cores to use, by default torch's."),
     click.option("--theory/--no-theory", default=True, help="Solve the theory, and compare."),
@@ -215,6 +220,7 @@ def data_of(options: dict[str, Any]) -> Data | None:
     if test is not None and number(test) is not None:
         test = number(test)
     passed = {name: options[name] for name in (*_PASSED_TO_DATA, "regression")}
+    passed["split"] = as_list(options["split"])[0]
     data = Data.read(options["data"], positive=labels, test=test, **passed)
     click.echo(data)
     if options["epochs"] is not None:
@@ -291,11 +297,36 @@ def simulation_arguments(options: dict[str, Any]) -> dict[str, Any]:
 
     names = ("runs", "seed", "engine", "device", "dtype", "overwrite", "progress", "theory", "figures")
     arguments = {name: options[name] for name in (*names, "weight_decay", "batch")} | {"start": start_of(options)}
-    arguments |= given_vectors(options)
+    arguments |= given_vectors(options) | {"average": average_of(options)}
+    if options["start"] is not None:
+        from pblab._api.load import load
+
+        _refuse_typed(("Q0", "R0", "S0", "runs", "seed"), "does not go with --start, whose runs carry on")
+        arguments |= {"start": load(options["start"]), "runs": 1}
     if options["threads"] is not None:
         torch.set_num_threads(whole("--threads", options["threads"], 1, 4096))
         arguments["workers"] = torch.get_num_threads() if options["device"] == "cpu" else 1
     return arguments
+
+
+def average_of(options: dict[str, Any]) -> Any:
+    if options["average"] is None:
+        return None
+    ends = tuple(number(part) for part in options["average"].split(":"))
+    if None in ends or len(ends) != 2:
+        raise ValueError(f"--average has {options['average']!r}, but takes FROM:TO, as in 80:100.")
+    return ends
+
+
+def times_of(options: dict[str, Any], start: Any = None) -> Any:
+    """`start` may be the curves that are carried on."""
+    if options["every"] is None:
+        return options["t_max"]
+    every, last = positive("--every", options["every"]), positive("--t-max", options["t_max"])
+    if last / every > _MOST_TIMES:
+        raise ValueError(f"--every is {every:g}, which gives over {_MOST_TIMES:,} times up to t = {last:g}. Raise it.")
+    first = start.t[-1] if hasattr(start, "t") else 0
+    return np.append(np.arange(first, last - every / 2, every), last)
 
 
 def given_vectors(options: dict[str, Any]) -> dict[str, Any]:
@@ -329,14 +360,14 @@ def _once_each(assignments: Sequence[str]) -> dict[str, list[Any]]:
     return values
 
 
-def learning_rate(eta: float, options: dict[str, Any]) -> EtaLike:
+def learning_rates(options: dict[str, Any]) -> list[EtaLike]:
+    """One for each combination of the values of --eta, --eta-t0 and --eta-power."""
     from pblab._rule.schedule import PowerDecay
 
-    t0 = options["eta_t0"]
-    power = options["eta_power"]
-    if t0 is None and power is not None:
+    etas, onsets, powers = (list(dict.fromkeys(as_list(options[name]))) for name in ("eta", "eta_t0", "eta_power"))
+    if powers and not onsets:
         raise ValueError("--eta-power needs --eta-t0, the time at which the decay sets in.")
-    return eta if t0 is None else PowerDecay(eta, t0, 1.0 if power is None else power)
+    return list(itertools.starmap(PowerDecay, itertools.product(etas, onsets, powers or [1.0]))) or etas
 
 
 def results_folder(out: str | None) -> Path:

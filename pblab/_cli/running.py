@@ -14,7 +14,7 @@ import click
 
 from pblab._cli.options import (
     given_vectors,
-    learning_rate,
+    learning_rates,
     load_rules,
     model_options,
     problem_of,
@@ -22,6 +22,7 @@ from pblab._cli.options import (
     simulation_arguments,
     simulation_options,
     start_of,
+    times_of,
     vector_options,
 )
 
@@ -50,9 +51,11 @@ def run(**options: Any) -> int:
     from pblab._views.report import head_to_head, heading, summary
     from pblab._views.summary import caveats_on_data, error_column
 
+    if options["runs"] == 0:
+        raise ValueError("--runs is 0. For the theory alone, use pblab theory.")
     arguments = simulation_arguments(options) | {"problem": problem_of(options), "folders": "rules", "errors": "raise"}
     rules = load_rules(options["rules"], options["assignments"])
-    result = sweep_into_folder(rules, options, arguments | {"eta": learning_rate(options["eta"], options)})
+    result = sweep_into_folder(rules, options, arguments | {"eta": learning_rates(options)})
     for curves in map(result.curves, range(len(rules))):
         click.echo(f"\n{heading(curves)}, {len(curves.Q)} runs on the {spec_of(curves).engine} engine")
         click.echo(summary(curves, curves.theory))
@@ -60,7 +63,7 @@ def run(**options: Any) -> int:
             click.echo(f"\n{compare(curves)}")
         for concern in concerns(curves):
             click.echo(f"Warning: {concern}", err=True)
-    if len(rules) > 1:
+    if len(rules) > 1 or options["average"]:
         error = error_column(result.rows)
         best = min(result.rows, key=lambda row: (math.isnan(row[error]), row[error]))
         click.echo(f"\n{head_to_head(result.rows, result.paired(best['rule']))}")
@@ -73,11 +76,12 @@ def run(**options: Any) -> int:
 def sweep_into_folder(rules: Any, options: dict[str, Any], arguments: dict[str, Any]) -> Sweep:
     from pblab._api.sweep import sweep
 
+    times = times_of(options, arguments["start"])
     if options["out"] is None:  # check before a default folder is made
         with warnings.catch_warnings(action="ignore"):
-            sweep(rules, options["t_max"], dry_run=True, **arguments)
+            sweep(rules, times, dry_run=True, **arguments)
     with resumable(results_folder(options["out"])) as folder:
-        return sweep(rules, options["t_max"], out=folder, **arguments)
+        return sweep(rules, times, out=folder, **arguments)
 
 
 @click.command()
@@ -90,11 +94,14 @@ def theory(**options: Any) -> int:
     \b
     pblab theory perceptron adatron --bias 0.5 --lambda2 0.287 --t-max 1e4
     """
+    import torch
+
     from pblab._core.bars import teachers_bar
     from pblab._core.record import has_curve, spec_of, validity_of
     from pblab._core.times import example_counts
     from pblab._core.validation import one_of
     from pblab._driver.checkpointer import theory_in_folder
+    from pblab._driver.prediction import over_cores
     from pblab._rule.setup import LearningSetup
     from pblab._views.report import heading, summary
     from pblab.theory._solve import METHODS
@@ -103,16 +110,16 @@ def theory(**options: Any) -> int:
     start = start_of(options)
     method = one_of("--method", options["method"], METHODS)
     rules = load_rules(options["rules"], options["assignments"])
-    eta = learning_rate(options["eta"], options)
+    (eta,) = learning_rates(options)
     given = given_vectors(options) | {name: options[name] for name in ("weight_decay", "batch")}
     setups = [LearningSetup.of(rule, problem, eta, start, **given) for rule in rules]
-    t = example_counts(options["t_max"], problem.N, setups[0].batch_size) / problem.N
+    t = example_counts(times_of(options), problem.N, setups[0].batch_size) / problem.N
     names = _folder_names(rules)
     folder = results_folder(options["out"])
     status = 0
     for setup, name in zip(setups, names, strict=True):
-        with teachers_bar(None) as bar:
-            curves = theory_in_folder(setup, t, method, folder / name, options["overwrite"], bar.update)
+        with teachers_bar(None) as bar, over_cores(torch.get_num_threads(), bar.update) as starmap:
+            curves = theory_in_folder(setup, t, method, folder / name, options["overwrite"], starmap)
         click.echo(f"\n{heading(curves)}, {spec_of(curves).method} theory")
         if has_curve(curves):
             click.echo(summary(curves, None))

@@ -54,6 +54,8 @@ class Data:
 
     _notes: tuple[str, ...] = ()
     regression = False
+    split = 0
+    _is_test: NDArray[np.bool_] | None = None  # for each row as given, where a share is set aside
 
     def __init__(
         self,
@@ -76,7 +78,10 @@ class Data:
         kept = as_list(keep)
         table = _as_table("The inputs", inputs, labels, kept)
         table.require_no_row_numbers(kept)
-        training, *held = parts = _parts(table, test, whole("split", split, 0, 2**32 - 1), kept)
+        self.split = whole("split", split, 0, 2**32 - 1)
+        training, *held = parts = _parts(table, test, self.split, kept)
+        if held and held[0].table is table and not isinstance(test, tuple | list):
+            self._is_test = _test_rows(len(table.inputs), held[0].rows.size, self.split)
         self._count = training.rows.size
         self._signs, about_labels = _real_labels(parts, positive) if regression else _two_classes(parts, positive)
         width = table.inputs.shape[1]
@@ -138,6 +143,7 @@ class Data:
         twin._count = count
         twin.name = f"the normal twin of {self.name}"
         twin._notes = ()
+        twin._is_test = None
         twin._finish(scale=False)
         return twin
 
@@ -154,6 +160,7 @@ class Data:
         largest = max(-training.min(), training.max())
         squares = sum(float(((block / largest) ** 2).sum()) for block in blocks)
         typical = float(largest) * math.sqrt(squares / training.size)
+        self._is_scaled = bool(scale)
         self.digest = digest.hexdigest()[:24]
         self.unit = typical if scale else 1.0
         np.divide(self._features, self.unit, out=self._features)
@@ -253,8 +260,12 @@ def _parts(table: Table, test: Any, split: int, keep: list[str | int]) -> list[_
     held = round(share * rows.size)
     if not (0 < share < 1 and 0 < held < rows.size):
         raise ValueError(f"test is {share}, but must be a share that leaves both parts some of the {rows.size:,} rows.")
-    is_test = np.random.RandomState(split).permutation(rows.size) < held  # NumPy promises never to change this stream
+    is_test = _test_rows(rows.size, held, split)
     return [_Part(table, rows[~is_test]), _Part(table, rows[is_test])]
+
+
+def _test_rows(count: int, held: int, split: int) -> NDArray[np.bool_]:
+    return np.random.RandomState(split).permutation(count) < held  # NumPy promises never to change this stream
 
 
 def _two_classes(parts: list[_Part], positive: Any) -> tuple[Floats, list[str]]:
@@ -328,8 +339,29 @@ def without_test_part(data: Data, validation: float, seed: int) -> Data:
     part._signs = data.labels[order]
     part._count = int((~is_held).sum())
     part._notes = ()
+    part._is_test = None
     part._finish(scale=False)
     return part
+
+
+def with_split(data: Data, split: int) -> Data:
+    """What `Data` would give with this `split`, but for rounding."""
+    if data._is_test is None:
+        raise ValueError(f"split is given, but no share of {data!r} is set aside. Give Data one, as in test=0.25.")
+    if whole("split", split, 0, 2**32 - 1) == data.split:
+        return data
+    require_memory(8.0 * data._matrix.size, f"Another split of {data!r}", "Use fewer splits or rows.")
+    other = copy.copy(data)
+    other.split = int(split)
+    other._is_test = _test_rows(data._is_test.size, data.test_labels.size, other.split)
+    places = np.argsort(np.argsort(data._is_test, kind="stable"))  # of the given rows, in the matrix
+    order = places[np.argsort(other._is_test, kind="stable")]
+    other._matrix = data._matrix[order]
+    other._signs = data._signs[order]
+    other._notes = ()
+    np.multiply(other._features, data.unit, out=other._features)
+    other._finish(data._is_scaled)
+    return other
 
 
 def require_narrow(data: Data) -> None:

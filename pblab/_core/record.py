@@ -16,6 +16,7 @@ OBJECTIVES = ("E_g", "E_online")  # what tuning and training can lower
 QUANTITIES = ("Q", "R", "S", "E_g", "J", "omega", "theta", "lambda1")  # that every source gives
 ONLINE = ("mistakes", "E_online")
 SAMPLING = "E_g_sampling"  # recorded for real labels, where it does not follow from E_g
+HIDDEN_STATE = ("coordinates", "unscaled", "scale", "first_teacher")  # what carrying on needs beside the vectors
 NEED_A_TEACHER = ("R", "omega", "theta")
 
 Kind = TypeVar("Kind", bound="Record")
@@ -50,6 +51,7 @@ class Record:
     state_dict: Arrays = dataclasses.field(default_factory=dict)
     _vectors: Arrays = dataclasses.field(default_factory=dict)  # the final memory per weight, as memory/NAME
     _spread: Arrays = dataclasses.field(default_factory=dict)  # the theory's standard deviation about each row
+    _state: Arrays = dataclasses.field(default_factory=dict)  # of its engine, by `HIDDEN_STATE`
     _setup: Any = None  # the rule and schedule that ran, for `compare`
 
     Q = _Recorded()
@@ -259,7 +261,7 @@ def at_columns(curves: Kind, columns: Integers | slice) -> Kind:
 
 
 def without_weights(curves: Kind) -> Kind:
-    return dataclasses.replace(curves, student=None, teacher=None, measured=None, _vectors={})
+    return dataclasses.replace(curves, student=None, teacher=None, measured=None, _vectors={}, _state={})
 
 
 def at_counts(curves: Kind, counts: Integers | Floats) -> Kind:

@@ -71,6 +71,8 @@ class RunSpec:
         spectrum, clusters, input_function, target: A few words for each.
         eta: The number, or a few words for a schedule.
         student, teacher, data: Digests of what was given.
+        carried: A few words for the runs that these carry on.
+        split: The seed by which the test rows were set aside. The digest of the data covers it.
         test_set: The number of test rows, which the digest of the data covers.
         further: Those fields of a `Problem` that are in use, and are not declared here.
         identity: By which a folder knows the rule and the schedule. `Curves.meta` leaves it out.
@@ -112,7 +114,9 @@ class RunSpec:
     weight_decay: float = _setting(0.0, axis=True, need="weight decay")
     student: str | None = _setting(need="a given student")
     teacher: str | None = _setting(need="a given teacher")
+    carried: str | None = _setting(optional=True, need="runs that carry on from others")
     data: str | None = _setting(need="a data set")
+    split: int = _setting(0, need=None, axis=True, blocks_resume=False)
     order: str | None = _setting(need="the order {}")
     other_source: str | None = _unlisted(optional=True, need="the source {value}")
     further: Mapping[str, Any] | None = _unlisted(optional=True)
@@ -171,7 +175,7 @@ class RunSpec:
         parts = {
             self.other_source: self.other_source,
             "the data": self.data,
-            "a given student": self.student,
+            "a given student": self.student or self.carried,
             "a spectrum or centres": self.spectrum or self.clusters,
             "the code of a target or of inputs": self.target or self.input_function,
         }

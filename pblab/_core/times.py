@@ -10,8 +10,11 @@ from pblab._core.validation import Floats, as_array
 _PER_DECADE = 20
 
 
-def example_counts(times: ArrayLike, N: int, batch: int = 1) -> Floats:
-    """The examples at each time, in whole batches. One number stands for a logarithmic grid that ends on it."""
+def example_counts(times: ArrayLike, N: int, batch: int = 1, first: int = 0) -> Floats:
+    """The examples at each time, in whole batches. One number stands for a logarithmic grid that ends on it.
+
+    The runs have seen the `first` examples already, and that grid begins there.
+    """
     try:
         given = as_array(times)
         if given.dtype.kind not in "iuf" or given.ndim > 1 or given.size == 0:
@@ -26,8 +29,10 @@ def example_counts(times: ArrayLike, N: int, batch: int = 1) -> Floats:
         raise ValueError(
             f"batch is {batch:,}, but t = {t.max():g} is only {t.max() * N:,.0f} examples. Run for longer."
         )
+    if np.rint(t.min() * N) < first:
+        raise ValueError(f"A time is {t.min():g}, but the runs that are carried on are at t = {first / N:g} already.")
     if t.ndim == 0:
-        return _grid(float(t), N / batch) * batch
+        return first + _grid(max(float(t) - first / N, 0), N / batch) * batch
     drops = np.flatnonzero(np.diff(t) < 0)
     if drops.size:
         raise ValueError(f"times must rise, but {t[drops[0] + 1]:g} follows {t[drops[0]]:g}. Sort them.")

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -15,9 +15,12 @@ from pblab._driver.driver import Cell
 from pblab._driver.job import Job
 from pblab._rule.loading import variants
 from pblab._rule.rule import Rule, name_of
+from pblab._rule.schedule import Schedule, schedules_of
+from pblab._rule.setup import LearningSetup
 from pblab._sources.devices import free_on_gpu
 from pblab._views.text import folder_name
 
+Item = TypeVar("Item")
 MAX_CELLS = 100_000
 _LARGEST_GROUP = 32  # cells that draw their examples once. More would save little, and hold more files open
 _MOST_OPEN = 200  # cells under way, each with three open files
@@ -67,19 +70,29 @@ def require_few_enough(*axes: Sequence[Any]) -> None:
         raise ValueError(f"The grid has {count:,} cells, but a sweep takes at most {MAX_CELLS:,}. Split it.")
 
 
-def by_folder(cells: Iterable[Planned], by_rule: bool) -> dict[str, Planned]:
-    """A folder's name depends on no other cell, so a sweep may grow."""
+def rates_by_rule(eta: Any, labels: Iterable[str]) -> dict[str, list[Schedule]]:
+    """`eta` has values for all rules, or is a mapping with those of each."""
+    names = list(dict.fromkeys(labels))
+    if not isinstance(eta, Mapping):
+        return dict.fromkeys(names, schedules_of(listed("eta", eta)))
+    if set(eta) != set(names):
+        raise ValueError(f"eta has values for {', '.join(map(str, eta))}, but the rules are {', '.join(names)}.")
+    return {name: schedules_of(listed(f"eta of {name}", eta[name])) for name in names}
+
+
+def by_folder(cells: Iterable[tuple[str, LearningSetup, Item]], by_rule: bool) -> dict[str, Item]:
+    """From each one's label and setup. A folder's name depends on no other cell, so a sweep may grow."""
     found = {}
     taken = set()
-    for cell in cells:
-        name = folder_name(cell.label) if by_rule else _name(cell.label, cell.job.setup.spec())
+    for label, setup, item in cells:
+        name = folder_name(label) if by_rule else _name(label, setup.spec())
         if name.lower() in taken:  # some file systems ignore case
-            clash = f"Two rules are called {cell.label}, and" if by_rule else f"Two cells of {cell.label}"
+            clash = f"Two rules are called {label}, and" if by_rule else f"Two cells of {label}"
             raise ValueError(
-                f"{clash} would share the folder {name}. Give a rule once, rename it or its schedule, "
+                f"{clash} would both have the name {name}. Give a rule or a value once, rename it, "
                 "or label the rules with a mapping."
             )
-        found[name] = cell
+        found[name] = item
         taken.add(name.lower())
     return found
 
@@ -112,7 +125,9 @@ def _name(label: str, spec: RunSpec) -> str:
     problem: dict[str, Any]
     if spec.data:
         problem = {"N": spec.N, "data": spec.data[:8], "order": spec.order}
-        others = {key: value for key, value in others.items() if key not in ("inputs", "training_set", *problem)}
+        others = {
+            key: value for key, value in others.items() if key not in ("inputs", "training_set", "split", *problem)
+        }
     else:
         problem = {"N": spec.N, "bias": spec.bias, "lambda2": spec.lambda2, "noise": spec.noise}
     pairs = [*spec.all_parameters.items(), *problem.items(), ("eta", spec.eta), *others.items()]

@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from pblab._core.record import spec_of
 from pblab._core.validation import Floats
 from pblab._driver.guarded_views import GuardedBoard, only_a_view
 from pblab._driver.job import Job, versions
-from pblab._driver.prediction import over_cores
 from pblab._driver.resuming import carries_on, finished_run
 from pblab._driver.simulation import Simulation
 from pblab._results.curves import Curves, as_curves
@@ -136,7 +134,13 @@ class Checkpointer:
 
 
 def theory_in_folder(
-    setup: LearningSetup, t: Floats, method: str, out: Path, overwrite: bool, solved: Callable[[], object]
+    setup: LearningSetup,
+    t: Floats,
+    method: str,
+    out: Path,
+    overwrite: bool,
+    starmap: Callable[..., Any],
+    figure: bool = True,
 ) -> Curves:
     """A folder with a theory and no simulation."""
     from pblab.theory._solve import solve_setup
@@ -145,8 +149,7 @@ def theory_in_folder(
     spec = setup.spec().but(method=method, versions=versions(), identity=setup.identity())
     with folder.locked():
         folder.holds(spec, overwrite)
-        with over_cores(torch.get_num_threads(), solved) as starmap:
-            theory = solve_setup(setup, t, method, starmap=starmap, progress=None)
+        theory = solve_setup(setup, t, method, starmap=starmap, progress=None)
         folder.clear()
         folder.write_settings(spec, finished=True)
         write_npz(theory, folder.path / THEORY)
@@ -155,7 +158,8 @@ def theory_in_folder(
                 Board(folder.path / "simulation", t).close()  # which empties that of the run that is replaced
             board.describe(spec_of(theory))
             board.log(theory)
-            pixels = overview_pixels(theory)
-            write_png(pixels, folder.path / FIGURE)
-            board.conclude(theory, pixels)
+            if figure:
+                pixels = overview_pixels(theory)
+                write_png(pixels, folder.path / FIGURE)
+                board.conclude(theory, pixels)
     return theory

@@ -233,7 +233,7 @@ class Driver:
 
     def _count(self, cell: Cell, position: int) -> None:
         with self._lock:
-            self._bar().update((position - cell.shown) * len(cell.job.batch.runs))
+            self._bar().update((position - (cell.shown or cell.job.first)) * len(cell.job.batch.runs))
             cell.shown = position
 
     def _count_teacher(self) -> None:

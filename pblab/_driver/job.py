@@ -11,9 +11,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from pblab._core import __version__
+from pblab._core.span import Span, counts_with
 from pblab._core.spec import RunSpec
-from pblab._core.times import example_counts
 from pblab._core.validation import Integers, require_memory, whole
+from pblab._driver.origin import Origin
 from pblab._engines.batch import Batch, limits_of_Q
 from pblab._engines.choice import AUTO, EngineChoice
 from pblab._rule.setup import LearningSetup
@@ -31,6 +32,7 @@ class Job:
     batch: Batch
     counts: Integers  # the number of examples at each time
     engine: EngineChoice
+    origin: Origin | None = None
 
     @classmethod
     def of(
@@ -43,9 +45,15 @@ class Job:
         engine: str = AUTO,
         device: str | torch.device = "cpu",
         elsewhere: bool = False,
+        span: Span | None = None,
+        origin: Origin | None = None,
     ) -> Self:
         """A job that runs `elsewhere` may name a device that this machine lacks."""
-        counts = example_counts(times, setup.N, setup.batch_size)
+        if origin:
+            origin.require_fit(setup)
+            setup = replace(setup, carried=origin.label)
+            runs, seed, engine = origin.options(runs, seed, engine)
+        counts = counts_with(times, span, setup.N, setup.batch_size, origin.position if origin else 0)
         if counts[-1] > MAX_EXAMPLES:
             raise ValueError(
                 f"t = {counts[-1] / setup.N:g} is {counts[-1]:.3g} examples, but a run has at most 2**48. "
@@ -55,9 +63,10 @@ class Job:
         if not elsewhere:
             require_usable(batch.device, setup.rule.dtype)
         needs = _spec_of(batch).needs()
+        needs.pop("carried", None)  # to an engine it is a resumed run
         if not setup.source.drift:  # a teacher along A has nowhere to turn
             needs.pop("drift", None)
-        job = cls(batch, counts.astype(np.int64), EngineChoice.of(engine, needs, batch.device))
+        job = cls(batch, counts.astype(np.int64), EngineChoice.of(engine, needs, batch.device), origin)
         job._require_memory(elsewhere)
         job._require_start()
         job._require_schedule()
@@ -68,14 +77,19 @@ class Job:
         return self.batch.setup
 
     @property
+    def first(self) -> int:
+        """The examples that one run has seen before."""
+        return self.origin.position if self.origin else 0
+
+    @property
     def last(self) -> int:
         """The examples of one run."""
         return int(self.counts[-1])
 
     @property
     def examples(self) -> int:
-        """Those of all runs."""
-        return self.last * len(self.batch.runs)
+        """Those that all runs are to learn."""
+        return (self.last - self.first) * len(self.batch.runs)
 
     def on_threads(self, threads: int) -> Self:
         return replace(self, batch=replace(self.batch, threads=threads))
@@ -112,7 +126,7 @@ class Job:
             if Q and not smallest <= Q <= largest:
                 allowed = f"0 or from {smallest:.1g} to {largest:.1g}"
                 raise ValueError(f"The start's Q is {Q}, but in {setup.rule.dtype} it must be {allowed}.")
-        if setup.student is None:
+        if setup.student is None and not self.origin:
             setup.source.require_start(setup.start, setup.rule.units, self.batch.lambda2())
 
     def _require_schedule(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pblab._core.normality import COUNTED_INPUTS, Cause
 from pblab._core.outcome import Failure, NonNormal, Outcome
-from pblab._core.record import Record, at_counts, outcome_of, squared_lengths
+from pblab._core.record import HIDDEN_STATE, Record, at_counts, outcome_of, squared_lengths
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._driver.job import Job
 from pblab._driver.precision import is_too_coarse
@@ -46,6 +46,10 @@ class Simulation:
         self._table = self._room_for(self._no_records())
         self._mistakes = np.zeros(len(self._runs))  # before the present slice
         self._slice = 0
+        if job.origin:
+            self.engine.restore(job.origin.state_for(setup, self.engine.state()))
+            self.outcome = job.origin.outcome
+            self._mistakes = job.origin.mistakes
 
     @property
     def position(self) -> int:
@@ -121,6 +125,7 @@ class Simulation:
         if weights:
             state = self._final_vectors()
             vectors = {name: state.get(name) for name in ("student", "teacher", "measured")}
+            vectors["_state"] = {name: state[name] for name in HIDDEN_STATE if name in state}
             vectors["_vectors"] = {memory.record: state[memory.record] for memory in self._setup.rule.vectors}
         return Curves(
             t=self.t[: self.recorded],

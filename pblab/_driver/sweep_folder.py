@@ -44,12 +44,10 @@ def gets_summary(folder: Path, cells: int, by_rule: bool) -> bool:
     return False
 
 
-def write_table(folder: Path, stored: SweepFile) -> None:
+def summarise(folder: Path, stored: SweepFile, drawn: Sequence[tuple[Row, Curves]]) -> None:
     stored.write(folder)
     with only_a_view(f"Writing {folder / SUMMARY}"):
         write_summary(folder, stored.rows)
-
-
-def draw_overview(folder: Path, cells: Sequence[tuple[Row, Curves]]) -> None:
-    if cells:
-        write_png(pixels_of(lambda: side_by_side(cells, "E_g", None, Figure)), folder / OVERVIEW)
+    if drawn:
+        with only_a_view(f"Drawing {folder / OVERVIEW}"):
+            write_png(pixels_of(lambda: side_by_side(drawn, "E_g", None, Figure)), folder / OVERVIEW)

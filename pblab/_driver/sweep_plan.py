@@ -3,25 +3,28 @@
 import contextlib
 import os
 from concurrent.futures import Executor
-from typing import Any
 
 from pblab._core.record import spec_of, without_weights
 from pblab._core.validation import require_memory
 from pblab._driver.cells import Planned, grouped
 from pblab._driver.driver import Cell, Driver
 from pblab._driver.workers import Workers, can_go_to_processes
-from pblab._results.sweep import Sweep, finished_cells
+from pblab._results.sweep import Asked, Sweep, finished_cells
 from pblab._results.sweep_rows import add_notes, add_results, digest_of, note_idle_settings, planned_rows
 from pblab._store.folder import RunFolder
 from pblab._store.sweep_file import SweepFile
-from pblab._views.summary import OVERVIEW
 
 
 class SweepPlan:
     """The cells, checked against the folder if there is one. `run` fills in the `result`."""
 
     def __init__(
-        self, cells: dict[str, Planned], out: str | os.PathLike[str] | None, by_rule: bool, overwrite: bool, times: Any
+        self,
+        cells: dict[str, Planned],
+        out: str | os.PathLike[str] | None,
+        by_rule: bool,
+        overwrite: bool,
+        asked: Asked,
     ) -> None:
         self._folder = None if out is None else RunFolder(out)
         self._gets_summary = False
@@ -33,12 +36,13 @@ class SweepPlan:
         self._owns_folder = self._folder is not None and not by_rule  # else other rules may run into it meanwhile
         self._jobs = {name: cell.job for name, cell in cells.items()}
         self._rows = planned_rows(
-            {name: (job.spec().but(rule=label), job.last / job.setup.N) for name, (label, job) in cells.items()}
+            {name: (job.spec().but(rule=label), job.last / job.setup.N) for name, (label, job) in cells.items()},
+            asked.span,
         )
         self._digests: dict[str, bytes | None] = {}
         path = self._folder.path if self._folder else None
         examples = sum(job.examples for job in self._jobs.values())
-        self.result = Sweep(path, list(self._rows.values()), examples, _times=times)
+        self.result = Sweep(path, list(self._rows.values()), examples, _asked=asked)
 
     def run(self, driver: Driver, executor: Executor | None, workers: int) -> None:
         folder = self._folder
@@ -75,7 +79,7 @@ class SweepPlan:
             row |= {"status": "failed", "note": f"{type(cell.error).__name__}: {cell.error}"}
             return
         add_notes(row, cell.job.engine.note_on(spec_of(cell.result).engine))
-        add_results(row, cell.result)
+        add_results(row, cell.result, self.result._asked.span)
         self._digests[name] = digest_of(cell.result)
         if self._owns_folder:  # it can be loaded again, and many would not fit in memory
             cell.result = without_weights(cell.result)
@@ -83,12 +87,9 @@ class SweepPlan:
             self.result._held[name] = cell.result
 
     def _stored(self) -> SweepFile:
-        return SweepFile(self.result.rows, self.result.examples, self.result._times)
+        return SweepFile(self.result.rows, self.result.examples, *self.result._asked)
 
     def _summarise(self, folder: RunFolder, figures: bool) -> None:
-        from pblab._driver import guarded_views, sweep_folder
+        from pblab._driver import sweep_folder
 
-        sweep_folder.write_table(folder.path, self._stored())
-        if figures:
-            with guarded_views.only_a_view(f"Drawing {folder.path / OVERVIEW}"):
-                sweep_folder.draw_overview(folder.path, finished_cells(self.result))
+        sweep_folder.summarise(folder.path, self._stored(), finished_cells(self.result) if figures else [])

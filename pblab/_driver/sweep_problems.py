@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pblab._core.data import Data
+from pblab._core.data import Data, with_split
 from pblab._core.problem import Problem, require_problem
 from pblab._core.validation import as_list
 from pblab._driver.cells import listed
@@ -39,9 +39,11 @@ def problems_of(
 ) -> list[Problem | Data]:
     """`has_teacher` is for one that is given, which has its own λ₂ also without bias."""
     if isinstance(problem, Data):
-        for name in axes:
+        for name in sorted(axes.keys() - {"split"}):
             raise ValueError(f"{name} is a setting of a Problem, but the problem is {problem!r}. Leave {name} out.")
-        return [problem]
+        return [with_split(problem, split) for split in axes["split"]] if axes else [problem]
+    if "split" in axes:
+        raise ValueError("split is a setting of Data, but the problem is a Problem. Leave split out.")
     base = Problem() if problem is None else require_problem(problem)
     keeps_lambda2 = (problem is not None and not axes) or (
         has_teacher and axes.get("lambda2", [base.lambda2]) == [None]

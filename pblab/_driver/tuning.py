@@ -16,6 +16,7 @@ from pblab._compiler.calling import RuleError
 from pblab._core.bars import progress_bar
 from pblab._core.problem import Start
 from pblab._core.record import error_name, validity_of
+from pblab._core.span import Span, counts_with
 from pblab._core.validation import Floats, warn
 from pblab._driver.search_space import SearchSpace, Settings
 from pblab._driver.together import Estimate
@@ -48,7 +49,7 @@ class Trial(NamedTuple):
 
 @dataclasses.dataclass
 class Search:
-    """For the least `objective` at time t."""
+    """For the least `objective` at time t, or over the span."""
 
     rule: Rule
     space: SearchSpace
@@ -58,6 +59,7 @@ class Search:
     objective: str
     progress: bool | None
     batch: int
+    span: Span | None
     trials: list[Trial] = dataclasses.field(default_factory=list)
 
     @property
@@ -78,7 +80,11 @@ class Search:
         )
 
     def estimate(self, curves: Curves) -> Estimate:
-        return Estimate.at_end(curves, error_name(curves) if self.objective == "E_g" else self.objective)
+        return Estimate.at_end(curves, error_name(curves) if self.objective == "E_g" else self.objective, self.span)
+
+    def theory(self, setup: LearningSetup) -> Curves:
+        t = counts_with([self.t], self.span, setup.N, self.batch) / setup.N if self.span else np.array([self.t])
+        return solve_setup(setup, t, as_guide=True)
 
     def on_theory(self) -> None:
         """A local search. If its origin has no theory, it begins at the best point of a scan over all the bounds."""
@@ -87,7 +93,7 @@ class Search:
         options = {"initial_tr_radius": 0.5, "final_tr_radius": 0.02, "maxfev": 40 * len(space.axes)}
 
         def solve(setups: Sequence[LearningSetup]) -> list[Curves]:
-            theories = [solve_setup(setup, np.array([self.t]), as_guide=True) for setup in setups]
+            theories = [self.theory(setup) for setup in setups]
             reasons.extend(validity_of(theory).no_theory or "" for theory in theories)
             bar.update()
             return theories

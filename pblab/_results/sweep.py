@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pblab._core.record import at_counts, mean_of, sem_of, series, spec_of, without_weights
+from pblab._core.span import Span, counts_with, run_values, standard_error
 from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS
-from pblab._core.times import example_counts
 from pblab._core.validation import Floats, one_of
 from pblab._results.curves import Curves, as_curves
+from pblab._results.sweep_choices import best_rows, has_own_values, over_splits
 from pblab._store.files import load_curves
 from pblab._store.tables import data_frame
 from pblab._views.summary import Row, error_column, settings_in, summary_html, summary_table
@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SETTINGS = (*COLUMNS, *OPTIONAL_COLUMNS)  # the other columns that vary are rules' parameters
+
+
+class Asked(NamedTuple):
+    """The arguments `times` and `average`. Version 0.2 did not store the first."""
+
+    times: Any = None
+    span: Span | None = None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -40,7 +47,8 @@ class Sweep:
     rows: list[Row]
     examples: int
     _held: dict[str, Curves] = dataclasses.field(default_factory=dict, compare=False)
-    _times: float | list[float] | None = dataclasses.field(default=None, compare=False)
+    _asked: Asked = dataclasses.field(default=Asked(), compare=False)
+    _chosen: tuple[str, ...] = ()  # the axes along which `best` has chosen
 
     @property
     def failed(self) -> list[Row]:
@@ -62,43 +70,68 @@ class Sweep:
             raise ValueError(f"The cell {row['folder']} has no curves: it is {row['status']}. {row['note']}".strip())
         return self._as_asked(as_curves(curves), row["t"])
 
-    def plot(self, quantity: str = "E_g", ax: Axes | None = None) -> Figure:
+    def best(self, *axes: str) -> Sweep:
+        """The cells with the least error along these axes, one for each combination of the other settings.
+
+        An axis is a column of `rows`, such as "eta", "rule" or a rule's parameter. By default it is "eta". A row's note
+        says if its value lies at the edge of the grid.
+        """
+        axes = axes or ("eta",)
+        return dataclasses.replace(self, rows=best_rows(self.rows, axes, self._chosen), _chosen=(*self._chosen, *axes))
+
+    def plot(
+        self, quantity: str = "E_g", ax: Axes | None = None, *, x: str | None = None, y: str | None = None
+    ) -> Figure:
         """A figure with a colour for each cell and its theory, labelled by what varies. Many cells get panels.
 
         Args:
-            quantity: What to draw against t, with a band for its standard error. On data without a test part E_t is
-                drawn in place of E_g, under its own name.
+            quantity: What to draw, with its standard error. On data without a test part E_t is drawn in place of E_g,
+                under its own name.
             ax: Axes to draw all cells in.
+            x: A setting to draw against, in place of t. The values are the last ones, or the means over `average`.
+            y: A second setting, for an image.
         """
-        from pblab._views.comparison import side_by_side
+        from pblab._views import against_settings, comparison  # matplotlib takes a while to import
 
-        return side_by_side(finished_cells(self), quantity, ax)
+        if x is None and y is not None:
+            raise ValueError("y is given without x. Give both for an image, or x alone for lines.")
+        if x is None:
+            return comparison.side_by_side(finished_cells(self), quantity, ax)
+        for name in (x, y or x):
+            one_of("The setting", name, settings_in(self.rows[0]))
+        cells, name = comparison.having(finished_cells(self), quantity)
+        return against_settings.figure_of(cells, name, self._asked.span, (x, y), self._chosen, ax)
 
     def paired(self, baseline: str, quantity: str | None = None) -> list[Row]:
-        """The final `quantity` less that of the rule `baseline` at the same settings, run by run.
+        """The `quantity` less that of the rule `baseline` at the same settings, run by run.
 
-        By default it is E_g, or E_t on data without a test part.
+        By default it is E_g, or E_t on data without a test part. It is the last value, or the mean over `average`.
 
         Each row has the rule, the settings that vary, `difference` and `difference_sem`. Runs with the same index
         share their teacher and examples, so this error is often far smaller than that of either mean.
+
+        Several splits of data share a row. `difference_std` is then their scatter, and `difference_sem` the error of
+        their mean, with Nadeau and Bengio's allowance for the rows that they have in common.
         """
         candidates = self._of_rule("baseline", baseline)
         keys = varied([settings_in(row) for row in self.rows])
-        final = self._final_values(error_column(self.rows) if quantity is None else quantity)
+        values = self._values(error_column(self.rows) if quantity is None else quantity)
+        free = ("rule", *self._chosen, *(key for key in keys if has_own_values(self.rows, key)))
         found = []
         for row in self.rows:
-            shared = [key for key in keys if key in _SETTINGS or (key != "rule" and row[key] is not None)]
+            shared = [key for key in keys if key not in free and (key in _SETTINGS or row[key] is not None)]
             matches = [other for other in candidates if all(_fits(key, other[key], row[key]) for key in shared)]
             if len(matches) != 1:
                 raise ValueError(
                     f"{baseline} has {len(matches)} cells at the settings of {row['folder']}, but a baseline needs one."
                 )
-            gaps = final.get(row["folder"], np.full(1, np.nan)) - final.get(matches[0]["folder"], np.nan)
-            error = float(gaps.std(ddof=1)) / math.sqrt(gaps.size) if gaps.size > 1 else math.nan
-            found.append(
-                {key: row[key] for key in ("rule", *keys)} | {"difference": float(gaps.mean()), "difference_sem": error}
-            )
-        return found
+            gaps = values.get(row["folder"], np.full(1, np.nan)) - values.get(matches[0]["folder"], np.nan)
+            difference = {"difference": float(gaps.mean()), "difference_sem": standard_error(gaps)}
+            found.append({key: row[key] for key in ("rule", *keys)} | difference)
+        if "split" not in keys:
+            return found
+        spec = spec_of(self._finished()[0][1])
+        return over_splits(found, (spec.test_set or 0) / (spec.training_set or 1), self._chosen)
 
     def to_pandas(self, curves: bool = False) -> Any:
         """A DataFrame of `rows`.
@@ -123,15 +156,16 @@ class Sweep:
             ]
         return data_frame(rows)
 
-    def _final_values(self, quantity: str) -> dict[str, Floats]:
+    def _values(self, quantity: str) -> dict[str, Floats]:
         """Each run's, by the folders of the cells that have this quantity."""
-        recorded = {row["folder"]: series(curves) for row, curves in self._finished()}
-        names = dict.fromkeys(name for rows in recorded.values() for name in rows)
+        finished = {row["folder"]: curves for row, curves in self._finished()}
+        names = dict.fromkeys(name for curves in finished.values() for name in series(curves))
         if f"memory/{quantity}" in names and quantity not in names:
             quantity = f"memory/{quantity}"
         elif names:
             one_of("The quantity", quantity, names)
-        return {folder: rows[quantity][:, -1] for folder, rows in recorded.items() if quantity in rows}
+        having = {folder: curves for folder, curves in finished.items() if quantity in series(curves)}
+        return {folder: run_values(curves, quantity, self._asked.span) for folder, curves in having.items()}
 
     def _of_rule(self, title: str, rule: str) -> list[Row]:
         one_of(title, rule, dict.fromkeys(row["rule"] for row in self.rows))
@@ -139,19 +173,22 @@ class Sweep:
 
     def _as_asked(self, curves: Curves, last: float) -> Curves:
         """Another call may have taken the cell's folder further. One that has not reached the last time stays whole."""
-        if last not in curves.t:
+        if last not in curves.t or curves.is_theory:
             return curves
         spec = spec_of(curves)
         N = spec.N
         recorded = np.rint(curves.t[curves.t <= last] * N)
-        asked = recorded if self._times is None else example_counts(self._times, N, spec.batch)
+        first = round(curves.t[0] * N) if spec.carried else 0
+        asked = recorded if self._asked.times is None else counts_with(*self._asked, N, spec.batch, first)
         return at_counts(curves, asked[np.isin(asked, recorded)])
 
     def _finished(self) -> list[tuple[Row, Curves]]:
-        return [(row, without_weights(self.curves(k))) for k, row in enumerate(self.rows) if row["E_g"] is not None]
+        ended = [k for k, row in enumerate(self.rows) if (row["E_g"], row.get("E_g_theory")) != (None, None)]
+        return [(self.rows[k], without_weights(self.curves(k))) for k in ended]
 
     def __repr__(self) -> str:
-        return f"{summary_table(self.rows)}\n{len(self.rows):,} cells, {self.examples:.3g} examples in all."
+        work = f", {self.examples:.3g} examples in all" if self.examples and not self._chosen else ""
+        return f"{summary_table(self.rows)}\n{len(self.rows):,} cells{work}."
 
     def _repr_html_(self) -> str:
         return summary_html(self.rows)

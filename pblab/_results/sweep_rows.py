@@ -10,13 +10,12 @@ from pblab._core.record import (
     SAMPLING,
     error_name,
     has_curve,
-    mean_of,
     outcome_of,
     sampling_error,
-    sem_of,
     spec_of,
     validity_of,
 )
+from pblab._core.span import Span, run_values, standard_error
 from pblab._core.spec import COLUMNS, OPTIONAL_COLUMNS, RunSpec
 from pblab._core.validation import Floats
 from pblab._results.concerns import concerns
@@ -30,7 +29,7 @@ from pblab._views.summary import (
 )
 
 
-def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
+def planned_rows(cells: Mapping[str, tuple[RunSpec, float]], span: Span | None = None) -> dict[str, Row]:
     """From each folder's settings and last time. Settings that no cell uses have no column."""
     specs = [spec for spec, _ in cells.values()]
     parameters = dict.fromkeys(key for spec in specs for key in spec.all_parameters)
@@ -39,6 +38,8 @@ def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
     absent = set() if "training_set" in used else set(TRAINING_RESULTS)
     if not any(spec.test_set for spec in specs):
         absent.add(SAMPLING)
+    if not span:
+        absent.add("average")
     results = [key for key in RESULTS if key not in absent]
     rows = {}
     for name, (spec, t) in cells.items():
@@ -48,30 +49,42 @@ def planned_rows(cells: Mapping[str, tuple[RunSpec, float]]) -> dict[str, Row]:
         row |= {key: getattr(spec, key) for key in OPTIONAL_COLUMNS if key in used}
         row |= dict.fromkeys(results)
         row |= {"t": t, "status": "planned", "note": "", "folder": name}
+        if span:
+            row["average"] = str(span)
         rows[name] = row
     return rows
 
 
-def add_results(row: Row, curves: Curves) -> None:
-    spec = spec_of(curves)
-    theory = curves.theory
-    row["engine"] = spec.engine
+def add_results(row: Row, curves: Curves, span: Span | None = None) -> None:
+    """Of a simulation with any theory, or of a theory alone."""
+    error = error_name(curves)
+    theory = curves if curves.is_theory else curves.theory
     row["status"] = _status(curves)
-    row["exponent"] = _exponent(curves.t, curves.mean(error_name(curves)))
+    row["exponent"] = _exponent(curves.t, curves.mean(error))
+    if not curves.is_theory:
+        _add_runs(row, curves, span)
+    if span and (trend := span.trend(curves, error)):
+        add_notes(row, f"The span is still a transient: {error} {'rises' if trend > 0 else 'falls'} within it.")
+    if theory:
+        for name in _errors_in(theory):
+            row[f"{name}_theory"] = float(run_values(theory, name, span).mean())
+        add_notes(row, *validity_of(theory).messages)
+        if spec_of(curves).on_data and has_curve(theory):
+            add_notes(row, "On data the theory is an approximation, and gives no verdict.")
+
+
+def _add_runs(row: Row, curves: Curves, span: Span | None) -> None:
+    row["engine"] = spec_of(curves).engine
     for name in _errors_in(curves):
-        row[name] = float(mean_of(curves, name)[-1])
-        row[f"{name}_sem"] = float(sem_of(curves, name)[-1])
+        values = run_values(curves, name, span)
+        row[name] = float(values.mean())
+        row[f"{name}_sem"] = standard_error(values)
     sampling = sampling_error(curves)
     if sampling is not None:
         row[SAMPLING] = float(sampling[-1])
     add_notes(row, *concerns(curves))
-    if theory:
-        for name in _errors_in(theory):
-            row[f"{name}_theory"] = float(mean_of(theory, name)[-1])
-        row["agrees"] = agreement_of(curves, theory).agrees
-        add_notes(row, *validity_of(theory).messages)
-        if spec.on_data and has_curve(theory):
-            add_notes(row, "On data the theory is an approximation, and gives no verdict.")
+    if curves.theory:
+        row["agrees"] = agreement_of(curves, curves.theory).agrees
 
 
 def _errors_in(curves: Curves) -> list[str]:

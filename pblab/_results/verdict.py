@@ -95,7 +95,9 @@ class Agreement:
         if not self.worst:
             return "\n".join([heading, *self.notes])
         heading += f" The limit is {self.limit:.1f} standard errors, for {self.comparisons} comparisons."
-        rows = [("", "worst t", "simulation", "theory", "s.e.", "finite N", "s.e. beyond")]
+        rows = [
+            ("", "worst at t", "simulation", "theory", "standard error", "allowed gap", "standard errors beyond that")
+        ]
         for name, row in self.worst.items():
             numbers = (f"{row.t:.4g}", f"{row.simulation:.5g}", f"{row.theory:.5g}", f"{row.sem:.1e}")
             rows.append((name, *numbers, f"±{row.allowance:.1e}", f"{row.standard_errors:+.1f}"))

@@ -1,6 +1,9 @@
 """The learning rate: a number, or a function of t."""
 
-from collections.abc import Callable
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from pblab._rule.validated import ValidatedRule
 EtaLike = float | torch.Tensor | Callable[[torch.Tensor], Any]
 
 _BLOCK = 4096
+_MARKED = np.geomspace(1e-3, 1e6, 901)  # times
 
 
 class PowerDecay:
@@ -70,3 +74,27 @@ class Schedule:
                 "Shift or clamp the schedule, as in 1 / (1 + t)."
             )
         return eta
+
+
+def schedules_of(etas: Sequence[EtaLike]) -> list[Schedule]:
+    """Functions of one name are told apart by the numbers that they hold, or else by a digest of their values."""
+    schedules = [Schedule(eta) for eta in etas]
+    labels = [schedule.label for schedule in schedules]
+    for label in {label for label in labels if isinstance(label, str) and labels.count(label) > 1}:
+        alike = [(schedule, eta) for schedule, eta in zip(schedules, etas, strict=True) if schedule.label == label]
+        marks = [_numbers_held(eta) for _, eta in alike]
+        if len(set(marks)) < len(marks):
+            marks = [hashlib.sha256(each.at(_MARKED).astype(np.float32).tobytes()).hexdigest()[:6] for each, _ in alike]
+        for (schedule, _), mark in zip(alike, marks, strict=True):
+            schedule.label = f"{label} with {mark}"
+    return schedules
+
+
+def _numbers_held(eta: Any) -> str:
+    held: dict[Any, Any] = {}
+    if isinstance(eta, functools.partial):
+        held = dict(enumerate(eta.args)) | eta.keywords
+    elif inspect.isfunction(eta):
+        defaults = {name: each.default for name, each in inspect.signature(eta).parameters.items()}
+        held = {**inspect.getclosurevars(eta).nonlocals, **defaults}
+    return ", ".join(f"{name}={value:g}" for name, value in held.items() if isinstance(value, int | float))

@@ -35,6 +35,7 @@ class LearningSetup:
     weight_decay: float = 0.0
     student: Floats | None = None
     batch_size: int = 1
+    carried: str | None = None  # a few words for the runs that these carry on
 
     @classmethod
     def of(
@@ -127,6 +128,7 @@ class LearningSetup:
             weight_decay=self.weight_decay,
             student=digest_of(self.student),
             batch=self.batch_size,
+            carried=self.carried,
             uses=self._uses(),
         )
 

@@ -50,6 +50,7 @@ class DataMatrix(Source):
             "training_set": self.size,
             "data": data.digest,
             "data_name": data.name,
+            "split": data.split,
             "order": data.order,
             "regression": data.regression,
             "test_set": data.test_labels.size or None,

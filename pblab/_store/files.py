@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pblab._core.normality import critical_angle, has_few_inputs, is_too_near
 from pblab._core.outcome import NonNormal
 from pblab._core.problem import sigma
-from pblab._core.record import QUANTITIES, Record, at_columns
+from pblab._core.record import HIDDEN_STATE, QUANTITIES, Record, at_columns
 from pblab._core.spec import RunSpec
 from pblab._core.validation import Arrays, warn
 from pblab._store.tables import columns_of
@@ -83,7 +83,7 @@ def _as_arrays(curves: Record) -> Arrays:
         name: getattr(curves, name) for name in ("t", "lambda2", "E_online", "student", "teacher")
     }
     arrays |= {_in_file(name): rows for name, rows in curves.arrays.items()}
-    arrays |= curves._vectors
+    arrays |= curves._vectors | curves._state
     if curves.measured is not curves.student:
         arrays["measured"] = curves.measured
     arrays |= {f"rule/{name}": array for name, array in curves.state_dict.items()}
@@ -120,6 +120,7 @@ def _from_arrays(arrays: Arrays) -> Record:
         is_theory=bool(spread),
         _vectors={name: arrays[name] for name in vectors if name in arrays},
         _spread=spread,
+        _state={name: arrays[name] for name in HIDDEN_STATE if name in arrays},
         **weights,
     )
 

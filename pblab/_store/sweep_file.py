@@ -1,6 +1,7 @@
 """The list of a sweep's cells in its folder."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,13 +14,14 @@ class SweepFile(NamedTuple):
     rows: list[dict[str, Any]]
     examples: int
     times: float | list[float] | None  # as they were asked for. Version 0.2 did not store them
+    average: Sequence[float] | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
             stored = json.loads((folder / SWEEP).read_bytes())
             version = int(stored["format"])
-            found = cls(stored["rows"], stored["examples"], stored.get("times"))
+            found = cls(stored["rows"], stored["examples"], stored.get("times"), stored.get("average"))
         except (ValueError, LookupError, TypeError):
             raise ValueError(f"{folder / SWEEP} is damaged. Repeat the sweep, which keeps its cells.") from None
         require_format(version, folder)

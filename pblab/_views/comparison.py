@@ -30,6 +30,7 @@ from pblab._views.plots import (
     MOST_LINE_POINTS,
     SYMBOLS,
     TIME,
+    clear_legend,
     drawn_series,
     legend_entries,
     mark_zeros,
@@ -42,7 +43,7 @@ from pblab._views.text import figure_text, setting_text, varied
 
 # Okabe and Ito's, which the colour-blind can tell apart. Their yellow comes last, being faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
-_MARKERS = "os^vDP<X>*"
+MARKERS = "os^vDP<X>*"
 _MOST_PANELS = 24
 _MOST_DOTS = 400
 _MOST_INSIDE = 4  # entries of a legend among the curves. A longer one would cover some
@@ -55,33 +56,26 @@ def side_by_side(
     cells: Sequence[Cell], quantity: str, ax: Axes | None, new_figure: Callable[..., Figure] = shown_figure
 ) -> Figure:
     """A few cells get a colour each. Of many, one setting gives the colour and the others the panel."""
-    if ax is not None and not isinstance(ax, Axes):
-        raise ValueError(f"ax is {ax!r:.60}, but must be one matplotlib Axes.")
-    cells, name = _having(cells, quantity)
+    cells, name = having(cells, quantity)
     rows = [settings for settings, _ in cells]
     keys = varied(rows) or ["rule"]
     coloured = keys if len(cells) <= len(COLOURS) else [_most_varied(rows, keys)]
     others = [key for key in keys if key not in coloured]
-    labels = list(dict.fromkeys(_label(row, coloured) for row in rows))
-    groups = list(dict.fromkeys(_label(row, others) for row in rows))
-    if ax is None:
-        figure, panels = _panels(groups if len(groups) <= _MOST_PANELS else [""], new_figure)
-    else:
-        figure = ax.figure.figure
-        panels = [ax]
-
+    labels = list(dict.fromkeys(label_of(row, coloured) for row in rows))
+    groups = list(dict.fromkeys(label_of(row, others) for row in rows))
+    figure, panels = panels_for(groups if len(groups) <= _MOST_PANELS else [""], ax, new_figure)
     taken = sum(line.get_gid() == "pblab" for line in panels[0].lines)
     palette = _colour_scale(figure, panels, rows, coloured[0]) if len(labels) > len(COLOURS) else None
     means = np.concatenate([drawn_series(curves, name, _MOST_DOTS)[1] for _, curves in cells])
     logarithmic = wants_logarithm(name, means) or panels[0].get_yscale() == "log"
     with_zeros = 0
     for settings, curves in cells:
-        label = _label(settings, coloured)
+        label = label_of(settings, coloured)
         place = labels.index(label)
-        group = groups.index(_label(settings, others))
+        group = groups.index(label_of(settings, others))
         axes = panels[group % len(panels)]
         colour = palette[place] if palette else COLOURS[(taken + place) % len(COLOURS)]
-        marker = _MARKERS[(group if len(panels) < len(groups) else taken + place) % len(_MARKERS)]
+        marker = MARKERS[(group if len(panels) < len(groups) else taken + place) % len(MARKERS)]
         _draw(axes, curves, name, colour, marker, None if palette else label, logarithmic)
         t, mean, _ = drawn_series(curves, name, _MOST_DOTS)
         if logarithmic and mark_zeros(axes, t, mean, row=with_zeros % len(COLOURS), color=colour):
@@ -89,14 +83,13 @@ def side_by_side(
     for axes in panels:
         _scale_and_label(axes, name, means, among_others=len(panels) > 1)
 
-    entries = legend_entries(panels)
-    if len(panels) == 1 and 1 < len(groups) <= len(_MARKERS):
-        entries |= {figure_text(group): _grey_mark(marker) for marker, group in zip(_MARKERS, groups, strict=False)}
+    entries: dict[str, Any] = {}
+    if len(panels) == 1 and 1 < len(groups) <= len(MARKERS):
+        entries |= {figure_text(group): _grey_mark(marker) for marker, group in zip(MARKERS, groups, strict=False)}
     if with_zeros:
         entries["at the lower edge: exactly 0"] = _grey_mark("v")
-    _legend(figure, panels, entries, _key(cells), may_widen=ax is None)
-    whole: Figure = figure
-    return whole
+    add_legend(figure, panels, entries, cells, is_own_figure=ax is None)
+    return figure
 
 
 def _most_varied(rows: Sequence[Settings], keys: Sequence[str]) -> str:
@@ -105,13 +98,17 @@ def _most_varied(rows: Sequence[Settings], keys: Sequence[str]) -> str:
     return max(complete or keys, key=lambda key: len({str(row[key]) for row in rows}))
 
 
-def _scale_and_label(axes: Any, name: str, means: Floats, among_others: bool) -> None:
-    axes.set_xscale("log" if means.size else "linear")
+def scale_values(axes: Any, name: str, means: Floats) -> None:
     if wants_logarithm(name, means):
         axes.set_yscale("log", nonpositive="mask")
         if np.nanmax(means) < 300 * means[means > 0].min():  # 0.02, 0.05, 0.1, where powers of ten would be too few
             axes.yaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), minor_formatter=ticker.NullFormatter())
             axes.yaxis.set_major_formatter("{x:g}")
+
+
+def _scale_and_label(axes: Any, name: str, means: Floats, among_others: bool) -> None:
+    axes.set_xscale("log" if means.size else "linear")
+    scale_values(axes, name, means)
     axes.set_xlabel(TIME)
     if not among_others or axes.get_subplotspec().is_first_col():
         axes.set_ylabel(SYMBOLS.get(name, figure_text(name.removeprefix("memory/"))))
@@ -119,7 +116,7 @@ def _scale_and_label(axes: Any, name: str, means: Floats, among_others: bool) ->
         axes.tick_params(labelbottom=True)
 
 
-def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
+def having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
     """Only some rules may have this memory, and only some problems a training error."""
     if not cells:
         raise ValueError("There are no curves to draw: no cell has run.")
@@ -136,12 +133,17 @@ def _having(cells: Sequence[Cell], quantity: str) -> tuple[list[Cell], str]:
     return having, name
 
 
-def _label(row: Settings, keys: Sequence[str]) -> str:
+def label_of(row: Settings, keys: Sequence[str]) -> str:
     words = ((key, setting_text(key, row[key])) for key in keys)
     return ", ".join(text if key == "rule" else f"{key} = {text}" for key, text in words if text)
 
 
-def _panels(titles: Sequence[str], new_figure: Callable[..., Figure]) -> tuple[Any, list[Any]]:
+def panels_for(titles: Sequence[str], ax: Axes | None, new_figure: Callable[..., Figure]) -> tuple[Figure, list[Any]]:
+    """The given one, or else one for each title."""
+    if ax is not None and not isinstance(ax, Axes):
+        raise ValueError(f"ax is {ax!r:.60}, but must be one matplotlib Axes.")
+    if ax is not None:
+        return ax.figure.figure, [ax]
     columns = len(titles) if len(titles) <= 3 else min(math.ceil(len(titles) ** 0.5), 4)
     lines = math.ceil(len(titles) / columns)
     size = (5.4, 3.9) if len(titles) == 1 else (0.9 + 3.1 * columns, 0.8 + 2.6 * lines)
@@ -204,15 +206,20 @@ def _key(cells: Sequence[Cell]) -> str:
     return "; ".join(parts)
 
 
-def _legend(figure: Any, panels: list[Any], entries: dict[str, Any], key: str, may_widen: bool) -> None:
+def add_legend(
+    figure: Any, panels: list[Any], further: dict[str, Any], cells: Sequence[Cell], is_own_figure: bool
+) -> None:
+    """It never covers a curve."""
+    entries = legend_entries(panels) | further
+    key = _key(cells)
     look = {"title": key, "frameon": False, "fontsize": 8, "title_fontsize": 8, "markerscale": 1.5}
     handles = list(entries.values()) or [Line2D([], [], linestyle="")]
     labels = list(entries) or [""]
     if len(panels) > 1:
         figure.legend(handles, labels, loc="outside lower center", ncols=min(len(handles), 6), **look)
-    elif len(handles) > _MOST_INSIDE and may_widen:
+    elif len(handles) > _MOST_INSIDE and is_own_figure:
         look["title"] = key.replace("; ", "\n").replace(", for", ",\nfor")
         legend = figure.legend(handles, labels, loc="outside right upper", alignment="left", **look)
         figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
     else:
-        panels[0].legend(handles, labels, alignment="left", **look)
+        clear_legend(panels[0], handles, labels, alignment="left", **look)

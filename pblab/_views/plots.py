@@ -44,12 +44,18 @@ _LARGEST_DRAWN = 1e100  # more overflows the ticks
 _TITLE_WIDTH = 105
 _POWER_LAWS = ("E_g", "E_t", "E_online", "mistakes", "theta", "Q", "J")
 _ZERO_HEIGHT = 0.018  # of the axes
+_LEGEND_GAP = 0.02  # of the axes
 _DIGESTS = ("student", "teacher", "data")
 TIME = "$t$ = examples / $N$"
 _LOOK: dict[str, Any] = {"figsize": (9, 6.4), "dpi": 110, "layout": "constrained"}
 
 
 class _ShownOnce(Figure):
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """With TrueType fonts, since journals refuse matplotlib's default, Type 3."""
+        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*arguments, **options)
+
     def _repr_html_(self) -> Any:
         """A notebook calls this on a cell's last value, and would then show each open figure as well."""
         from matplotlib import pyplot
@@ -164,9 +170,9 @@ def _draw_entries(axes: Axes, curves: Record, name: str) -> None:
             axes.plot(t, np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan), **own | look)
     if theory:
         axes.plot([], [], "--", color="0.2", linewidth=0.9, label="theory")
-    axes.legend(frameon=False, fontsize=7, ncols=2)
     of_what = ", first run" if is_of_one_run(curves) and not curves.is_theory else ""
     _finish(axes, t, SYMBOLS.get(name, figure_text(name.removeprefix("memory/"))) + of_what)
+    clear_legend(axes, frameon=False, fontsize=7, ncols=2)
 
 
 def _draw_last_matrix(axes: Axes, curves: Record, name: str) -> None:
@@ -219,6 +225,21 @@ def mark_zeros(axes: Axes, t: Floats, mean: Floats, row: int = 0, **look: Any) -
         heights = np.full(zeros.size, _ZERO_HEIGHT * (1 + row))
         axes.plot(zeros, heights, "v", markersize=3.5, markeredgewidth=0, transform=axes.get_xaxis_transform(), **look)
     return bool(zeros.size)
+
+
+def clear_legend(axes: Axes, *entries: Any, **look: Any) -> None:
+    """Where it covers nothing, or else at the top, with room made for it."""
+    legend = axes.legend(*entries, **look)
+    axes.autoscale_view()
+    box = legend.get_window_extent()
+    paths = (line.get_transform().transform_path(line.get_path()) for line in axes.lines)
+    if not any(len(path) and path.intersects_bbox(box, filled=False) for path in paths):
+        return
+    legend.set_loc("upper right")
+    share = min(box.height / axes.get_window_extent().height + _LEGEND_GAP, 0.6)
+    scale = axes.yaxis.get_transform()
+    low, high = scale.transform(np.array(axes.get_ylim()))
+    axes.set_ylim(*scale.inverted().transform(np.array([low, low + (high - low) / (1 - share)])), auto=None)
 
 
 def legend_entries(panels: Iterable[Axes]) -> dict[str, Any]:

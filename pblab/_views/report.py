@@ -98,10 +98,9 @@ def head_to_head(rows: Sequence[dict[str, Any]], paired: Sequence[dict[str, Any]
     note = ""
     if SAMPLING in rows[0]:
         columns.insert(2, [_SAMPLING_TITLE, *(_sampling_text(row[SAMPLING]) for row, _ in ranked)])
-        note = "\nThe differences are for these test rows. To see if they hold for others, repeat with another --split."
-    return (
-        f"At t = {rows[0]['t']:.4g}, with standard errors over runs:\n{table(list(zip(*columns, strict=True)))}{note}"
-    )
+        note = "\nThe differences are for these test rows. To see if they hold for others, sweep over --split."
+    when = f"Over t = {rows[0]['average']}" if "average" in rows[0] else f"At t = {rows[0]['t']:.4g}"
+    return f"{when}, with standard errors over runs:\n{table(list(zip(*columns, strict=True)))}{note}"
 
 
 def with_error(value: float, error: float) -> str:

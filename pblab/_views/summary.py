@@ -18,7 +18,7 @@ OVERVIEW = "overview.png"
 TRAINING_RESULTS = ("E_t", "E_t_sem", "E_t_theory")
 ONLINE_RESULTS = ("E_online", "E_online_sem", "E_online_theory", "mistakes", "mistakes_sem", "mistakes_theory")
 RESULTS = (
-    *("t", "E_g", "E_g_sem", SAMPLING, "E_g_theory", *TRAINING_RESULTS, *ONLINE_RESULTS),
+    *("t", "average", "E_g", "E_g_sem", SAMPLING, "E_g_theory", *TRAINING_RESULTS, *ONLINE_RESULTS),
     *("agrees", "exponent", "status", "note", "folder"),
 )
 
@@ -26,7 +26,8 @@ Row = dict[str, Any]
 
 
 def settings_in(row: Row) -> Row:
-    return {key: value for key, value in row.items() if key not in (*RESULTS, "engine")}
+    following = ("data", "bias") if "split" in row else ()
+    return {key: value for key, value in row.items() if key not in (*RESULTS, "engine", *following)}
 
 
 def error_column(rows: Sequence[Row]) -> str:
@@ -69,7 +70,8 @@ def _notes(rows: list[Row]) -> list[str]:
         if row["note"]
     )
     legend = [f"E_g_sem is the standard error over runs, and {SAMPLING} the sampling error of the test rows."]
-    return [*(legend if SAMPLING in rows[0] else []), *caveats_on_data(rows), *dict.fromkeys(notes)]
+    averaged = [f"The errors are means over t = {rows[0]['average']}."] if "average" in rows[0] else []
+    return [*averaged, *(legend if SAMPLING in rows[0] else []), *caveats_on_data(rows), *dict.fromkeys(notes)]
 
 
 def caveats_on_data(rows: list[Row]) -> list[str]:

@@ -104,6 +104,8 @@ def solve_setup(
     request = Request(setup, t, method, teachers, starmap, progress, as_guide)
     if "other_source" in needs:
         return request.declined(method, f"it knows the teacher model and data, and not the source {setup.source.name}")
+    if setup.carried:
+        return request.declined(method, "it begins at t = 0, and these runs carry on from others")
     if is_wider and solver is not _FLOW:
         return request.declined(method, solver.support.objection(needs))
     return solver.solve(request)

@@ -46,7 +46,7 @@ def test_slices_and_a_resume_change_nothing(monkeypatch):
 
 
 def test_the_theory_and_the_fast_paths_refuse_it_by_name():
-    with pytest.warns(RuntimeWarning, match="no theory for the source flipped"):
+    with pytest.warns(RuntimeWarning, match="no theory.*not the source flipped"):
         assert np.isnan(pblab.theory.solve("hebb", FLIPPED, [1]).E_g).all()
     for curves in (simulate("hebb", FLIPPED, 1, runs=4), simulate("hebb", FLIPPED, 1, runs=4, out="run")):
         assert pblab.compare(curves).agrees is None

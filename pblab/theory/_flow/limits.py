@@ -167,10 +167,12 @@ class Limits:
         if flow.setup.source.regression and flow.setup.rule.form_in("forward", "u") <= Form.AFFINE:
             return None  # two moments of S are then all that counts
         shares = (flow.weights[0] * E_g)[: self._members] / (flow.weights[0] @ E_g)
-        misfit = float(shares @ np.nan_to_num(law.misfit, nan=1))
-        found = {"E_g": misfit, "J": misfit * max(1, abs(math.log(J / self._first_J)))}  # a wrong rate adds up
+        found = {name: float(shares @ np.nan_to_num(each, nan=1)) for name, each in law.misfits.items()}
+        found["J"] = found["heat"] * max(1, abs(math.log(J / self._first_J)) / 2)  # a wrong rate adds up
         if any(found[name] > most for name, most in _NOT_NORMAL.items()) and not self.cautions:
             return Ending(tested, "S is far from normal over runs, as when some get stuck or nearly diverge. Simulate")
+        # A diffusion overrates the error of the pull, up to thirty times for large steps. So that ends no curve.
+        found["J"] = max(found["J"], min(found["pull"], _NOT_NORMAL["E_g"]))
         self.errors = {name: max(error, found[name]) for name, error in self.errors.items()}
         return None
 

@@ -76,7 +76,6 @@ def test_the_last_error_of_erf_units(units, eta, constant):
     ("rule", "settings", "options"),
     [
         ("perceptron", {"bias": 0.5, "lambda2": 0.287}, {}),
-        ("perceptron", {"bias": 0.8, "lambda2": 1.2, "noise": 0.1}, {"eta": 8}),
         ("perceptron", {"bias": 0.4}, {"eta": lambda t: torch.where(t < 3, 2, 0.5)}),
         ("margin", {"bias": 0.5, "lambda2": 0.287}, {"weight_decay": 0.05}),
         ("adatron", {"bias": 0.5, "lambda2": 0.287}, {}),
@@ -90,9 +89,15 @@ def test_it_meets_the_exact_solver(rule, settings, options):
     problem = Problem(N=10**5, **settings)
     exact, flow = (solve(rule, problem, [1, 5, 30], method=method, **options) for method in ("exact", "flow"))
     for name in ("E_g", "J", "R", "E_online", *exact.memory):
-        own_error = flow.meta["errors"]["J"] if name in ("J", "R") else 0
-        assert flow.mean(name) == pytest.approx(exact.mean(name), 0.01 + own_error), name
+        assert flow.mean(name) == pytest.approx(exact.mean(name), 0.01), name
     assert flow.std("S") == pytest.approx(exact.std("S"), 0.05)
+
+
+def test_at_a_strong_bias_under_noise_the_normal_law_of_S_costs_the_length_a_few_percent():
+    problem = Problem(N=10**5, bias=0.8, lambda2=1.2, noise=0.1)
+    exact, flow = (solve("perceptron", problem, [1, 5, 30], eta=8, method=method) for method in ("exact", "flow"))
+    assert flow.E_g == pytest.approx(exact.E_g, 0.01)
+    assert 0.01 < np.abs(flow.J / exact.J - 1).max() <= flow.meta["errors"]["J"] <= 0.05
 
 
 def test_given_vectors_reach_the_exact_solver():
