@@ -50,12 +50,14 @@ def arguments_of(estimator: Any) -> tuple[Any, ...]:
     return (*plain, *(part for pair in pairs for part in pair))
 
 
-def rule_for(given: RuleLike, parameters: dict[str, Any], earlier: bool) -> tuple[Rule, ValidatedRule]:
+def rule_for(given: RuleLike, parameters: dict[str, Any], inputs: int, earlier: bool) -> tuple[Rule, ValidatedRule]:
     """Checking a rule takes longer than fitting a small set. A shipped one without weights is always the same."""
     if isinstance(given, str | os.PathLike):
         rule = load_rule(given, **parameters)
     else:
         rule = with_parameters(copied(as_rule(given)), parameters)
+    if suited := {name: value for layer in layers(rule) for name, value in layer.suited_to(inputs).items()}:
+        rule = with_parameters(rule, suited)
     if earlier:
         return rule, ValidatedRule(make_earlier(rule))
     if not (isinstance(given, str) and all(map(is_shipped, layers(rule)))) or rule.state_dict():

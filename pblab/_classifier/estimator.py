@@ -265,7 +265,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return seed
 
     def _new_model(self, earlier: bool = False) -> Model:
-        rule, checked = rule_for(self.rule, self._in_use.parameters, earlier)
+        rule, checked = rule_for(self.rule, self._in_use.parameters, self.n_features_in_, earlier)
         intercept = flag("intercept", self.intercept)
         return Model(rule, checked, self._classes.labels.size, self.n_features_in_, intercept, self._names())
 

@@ -18,6 +18,7 @@ from pblab._compiler.calling import RuleError, default_modes
 from pblab._core.support import Unsupported
 from pblab._core.validation import Floats, Integers, require_memory, warn
 from pblab._engines.choice import announce_fallback
+from pblab._engines.cpu.matrices import memory_rows
 from pblab._rule.rule import Rule
 from pblab._rule.schedule import Schedule
 from pblab._rule.trained import trained_on
@@ -65,7 +66,9 @@ class Model:
             announce_fallback(reason)
             self.students = TorchUnits(checked, students, N, intercept)
             most_rows = _MOST_UNCOMPILED_ROWS
-        self._rows_in_place = max(min(_BLOCK_WORK // (students * N), most_rows), 1)
+        self._rows_in_place = max(
+            min(_BLOCK_WORK // (students * N * (1 + N * len(checked.matrices) // 8)), most_rows), 1
+        )
         self._rows_converted = max(min(BLOCK_NUMBERS // N, self._rows_in_place), 1)
         self._before = np.empty_like(self.students.state)
 
@@ -191,7 +194,7 @@ def _require_room(rule: ValidatedRule, students: int, N: int) -> None:
     size = f"{N:,} inputs" + (f" × {students:,} classes" if students > 1 else "")
     if students * N > MAX_WEIGHTS:
         raise ValueError(f"A classifier of {size} has more than {MAX_WEIGHTS:,} weights. Use fewer inputs or classes.")
-    state = students * (1 + len(rule.own_vectors)) + len(rule.shared_vectors)
+    state = students * (1 + memory_rows(rule, N)) + len(rule.shared_vectors)
     require_memory(8.0 * N * (2 * state + 2 * students), f"A classifier of {size}", "Use fewer inputs or classes.")
 
 

@@ -13,6 +13,7 @@ from pblab._compiler.calling import default_modes
 from pblab._core.support import Support
 from pblab._core.validation import Arrays, Floats, Integers
 from pblab._engines.batch import aligned
+from pblab._engines.cpu.matrices import memory_rows, memory_views
 from pblab._engines.torch_step import TorchLearner
 from pblab._rule.validated import ValidatedRule
 
@@ -50,7 +51,7 @@ class Units(ABC):
         self.intercept = intercept
         shapes = [
             (students, width),
-            (students, len(rule.own_vectors), width),
+            (students, memory_rows(rule, N), width),
             (len(rule.shared_vectors), width),
             (3,),
             (calibration.SIZE,),
@@ -65,7 +66,7 @@ class Units(ABC):
         self.classes = np.arange(students) if students > 1 else np.ones(1, np.int64)
         arrays = self.arrays()
         for memory in rule.memory:
-            arrays[memory.record][...] = memory.initial
+            arrays[memory.record][...] = memory.first_value(N)
 
     @property
     def seen(self) -> int:
@@ -83,8 +84,9 @@ class Units(ABC):
     def arrays(self) -> Arrays:
         """Views of the state, by name. Each has a row for each student, or one for all."""
         found: Arrays = {"student": self.student[:, : self.N]}
-        found |= {memory.record: self.vectors[:, k, : self.N] for k, memory in enumerate(self.rule.own_vectors)}
-        found |= {memory.record: self.shared[None, k, : self.N] for k, memory in enumerate(self.rule.shared_vectors)}
+        views = {memory.symbol: self.shared[None, k, : self.N] for k, memory in enumerate(self.rule.shared_vectors)}
+        views |= memory_views(self.rule, self.vectors, self.N)
+        found |= {memory.record: views[memory.symbol] for memory in self.rule.vectors}
         found |= {memory.record: self.numbers[:, k] for k, memory in enumerate(self.rule.numbers)}
         found["calibration"] = self.calibration
         return found | {"seen": self.counts[SEEN, ...], "mistakes": self.counts[MISTAKES, ...]}
@@ -161,7 +163,11 @@ class TorchUnits(Units):
         arrays = self.arrays()
         tensors = {name: torch.tensor(rows[:, None]) for name, rows in arrays.items() if rows.ndim}
         memory = {each.symbol: tensors[each.record] for each in self.rule.memory}
-        memory |= {each.symbol: memory[each.symbol].repeat(students, 1, 1) for each in self.rule.shared_vectors}
+        memory |= {
+            each.symbol: memory[each.symbol].repeat(students, 1, 1)
+            for each in self.rule.shared_vectors
+            if not each.matrix
+        }
         student = tensors["student"]
         return TorchLearner(self.rule, student, torch.ones_like(student), memory, weight_decay)
 

@@ -1,5 +1,7 @@
 """Watching one call of a rule, to write it down as a scalar program or to say what stands in the way."""
 
+import contextlib
+import math
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +12,7 @@ import torch
 from pblab._compiler.axes import OVER_FEATURES, OVER_WEIGHTS, Terms, looked_up
 from pblab._compiler.calling import OneDtype, RuleError, users_line
 from pblab._compiler.lowering import ON_BOOLS, SPELLINGS, Term, flatten, term, trunc, truth
+from pblab._compiler.matrices import Column, Flat, Matrix, Row, result_of
 from pblab._compiler.program import Program, entries_of
 
 
@@ -67,8 +70,10 @@ class Capture(OneDtype):
         self._escaped = False
         self._products = 0
         self._known: dict[int, tuple[torch.Tensor, dict[int, Term]]] = {}
+        self._matrices: dict[int, tuple[torch.Tensor, Matrix]] = {}
         for name, tensor in inputs.items():
-            self._remember(tensor, np.array([Term(entry) for entry in entries_of(name, widths.get(name))]))
+            entries = np.array([Term(entry) for entry in entries_of(name, widths.get(name))])
+            self._remember(tensor, Matrix(entries[0]) if self._is_matrix(tensor) else entries)
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         spelled = getattr(func, "__name__", str(func))
@@ -86,10 +91,9 @@ class Capture(OneDtype):
                 f"{self._title} branches on a tensor's value ({_here()}). A rule sees many runs at once: "
                 "use torch.where, and & | ~ in place of and, or, not."
             )
-        try:
+        expression: Terms | Matrix | None = None
+        with contextlib.suppress(LookupError, TypeError, ValueError):
             expression = self._expression(func, name, args, kwargs)
-        except (LookupError, TypeError, ValueError):
-            expression = None
         versions = [tensor._version for tensor in given]
         result = super().call(func, args, kwargs)
         written = args[0] if name == "setitem" else result
@@ -109,8 +113,10 @@ class Capture(OneDtype):
             self._remember(tensor, expression)
         return result
 
-    def _expression(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Terms:
+    def _expression(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Terms | Matrix:
         """Raises for a function, or a way to call it, that has no spelling."""
+        if self._over_weights and self._is_for_matrices(name, args):
+            return self._with_matrices(name, args, kwargs)
         if name in _COPIES:
             return self._terms(args[0])
         keywords = {"x" if key == "input" else key: value for key, value in kwargs.items() if key != "inplace"}
@@ -142,6 +148,37 @@ class Capture(OneDtype):
         ]
         return np.asarray(np.frompyfunc(spell, len(operands), 1)(*operands))
 
+    def _is_for_matrices(self, name: str, args: Any) -> bool:
+        """Columns alone, or rows alone, are just vectors to an elementwise function."""
+        shapes = [each.shape for each in _tensors(args) if each.ndim == 3]
+        is_elementwise = name not in (*OVER_WEIGHTS, "matmul", "bmm")
+        return name == "einsum" or bool(shapes and (not is_elementwise or min(torch.broadcast_shapes(*shapes)) > 1))
+
+    def _with_matrices(self, name: str, args: Any, kwargs: dict[str, Any]) -> Terms | Matrix:
+        if kwargs:
+            raise TypeError
+        found = result_of(name, [self._kind_of(each) for each in args])
+        return found if isinstance(found, Matrix) else np.array(found)
+
+    def _kind_of(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return value
+        if self._is_matrix(value):
+            base, matrix = self._matrices[_address(value)]
+            if (value.stride(), value.storage_offset()) != (base.stride(), base.storage_offset()):
+                raise TypeError
+            return matrix
+        entry = self._terms(value).item()
+        shape = tuple(np.shape(value))
+        if math.prod(shape) == 1 or shape == (self._runs, 1, 1):
+            return entry
+        if shape[0] != self._runs or math.prod(shape[1:]) == 1:
+            raise TypeError
+        return Flat(entry) if len(shape) == 2 else Column(entry) if shape[2] == 1 else Row(entry)
+
+    def _is_matrix(self, value: Any) -> bool:
+        return self._over_weights and isinstance(value, torch.Tensor) and value.ndim == 3 and min(value.shape) > 1
+
     def _count_products(self, name: str, args: Any) -> None:
         if name in ("linear", "matmul"):
             self._products += args[1].numel()
@@ -149,8 +186,10 @@ class Capture(OneDtype):
             self.obstacle = self.obstacle or f"a network of more than {MAX_NETWORK:,} weights ({_here()})"
             raise TypeError
 
-    def _typed(self, name: str, expression: Terms | None, result: Any) -> Terms | None:
+    def _typed(self, name: str, expression: Terms | Matrix | None, result: Any) -> Terms | Matrix | None:
         """The expression as torch's result holds it."""
+        if isinstance(expression, Matrix):
+            return expression
         if expression is None or not isinstance(result, torch.Tensor) or self._places(result) is None:
             return None
         if result.dtype == torch.bool:
@@ -163,7 +202,8 @@ class Capture(OneDtype):
 
     def _places(self, tensor: torch.Tensor) -> Any:
         """Where in its storage the tensor has the features of the first run. None if its first axis is not the runs."""
-        if tensor.shape[:1] != (self._runs,) or (self._over_weights and tensor.ndim != 2):
+        is_vector = tensor.ndim in (2, 3) and not self._is_matrix(tensor)
+        if tensor.shape[:1] != (self._runs,) or (self._over_weights and not is_vector):
             return None
         shape = () if self._over_weights else tuple(tensor.shape[1:])
         steps = (index * stride for index, stride in zip(np.indices(shape), tensor.stride()[1:], strict=False))
@@ -175,15 +215,19 @@ class Capture(OneDtype):
         if places is None:
             return False
         base, terms = self._known[_address(tensor)]
-        if self._over_weights and tensor.shape[1] < base.shape[-1]:
+        if self._over_weights and tensor.numel() < base.numel():
             return False
         return (
             tensor.stride()[:1] == base.stride()[:1] and tensor.dtype == base.dtype and terms.keys() >= set(places.flat)
         )
 
-    def _remember(self, tensor: torch.Tensor, expression: Terms | None) -> None:
+    def _remember(self, tensor: torch.Tensor, expression: Terms | Matrix | None) -> None:
         if not self._is_view(tensor):
             self._known[_address(tensor)] = (tensor, {})
+        self._matrices.pop(_address(tensor), None)
+        if isinstance(expression, Matrix):
+            self._matrices[_address(tensor)] = (tensor, expression)
+            return
         places = self._places(tensor)
         if places is not None:
             terms: Any = np.array(Term(_UNKNOWN)) if expression is None else expression
@@ -220,12 +264,14 @@ class Capture(OneDtype):
                 new |= self._entries(name, value, self._widths.get(name))
             returned = self._entries("F", result, self._widths.get("result"))
             program = flatten(next(iter(returned.values())), new | returned if "result" in self._widths else new)
-        except (TypeError, ValueError):
+        except (LookupError, TypeError, ValueError):
             self.obstacle = self.obstacle or "a result that torch did not compute from the inputs"
             return None
         return None if self._escaped or program.reads(_UNKNOWN) else program
 
     def _entries(self, name: str, value: Any, width: int | None) -> dict[str, Term]:
+        if self._is_matrix(value):
+            return {name: self._kind_of(value).assigned_to(name)}
         names = entries_of(name, width)
         return dict(zip(names, np.broadcast_to(self._terms(value).ravel(), len(names)), strict=True))
 

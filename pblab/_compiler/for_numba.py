@@ -4,6 +4,7 @@ Each takes `values`, which holds the SLOTS, then the memory of one number, then 
 Hidden units, and a target's teachers, have one such row after another. A method over the weights takes its unit's
 row. The others take the first, and have in it whatever is not per unit; they assign such a memory in every row.
 One over the weights also takes `weights`, `inputs`, and the memory per weight: that of a transform is in `shared`.
+In `memory` the vectors are followed by those that pass to and from matrices, and then by the matrices.
 
 | Function | Reads | Writes | Returns |
 |---|---|---|---|
@@ -19,7 +20,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pblab._compiler.intervals import constant_lines
-from pblab._compiler.passes import Passes
+from pblab._compiler.passes import Passes, rooms_of
 from pblab._compiler.program import VECTOR_METHODS, Program, Step, entries_of
 from pblab._compiler.transposition import transposed
 
@@ -41,6 +42,7 @@ class Symbols(NamedTuple):
     shared: Sequence[str]  # the vectors of its transform
     shared_numbers: Sequence[str]  # those of `numbers` that are its transform's
     width: int | None = None  # the number of rows
+    matrices: Sequence[str] = ()
 
 
 def sources(programs: Mapping[str, Program], symbols: Symbols) -> dict[str, str]:
@@ -147,8 +149,13 @@ def _function(
 def _over_weights(method: str, program: Program, symbols: Symbols) -> list[str]:
     cells = {symbol: f"memory[{k} * width + i]" for k, symbol in enumerate(symbols.vectors)}
     cells |= {symbol: f"shared[{k} * width + i]" for k, symbol in enumerate(symbols.shared)}
+    rows = {name: str(k) for k, name in enumerate(rooms_of(program), len(symbols.vectors))}
+    first = len(symbols.vectors) + len(rows)
+    rows |= {symbol: f"({first} + {k} * matrix_rows(count))" for k, symbol in enumerate(symbols.matrices)}
     updates = method == "update_weights"
-    passes = Passes(program, {"student": "weights[i] * shrink" if updates else "weights[i]", "xi": "inputs[i]"}, cells)
+    passes = Passes(
+        program, {"student": "weights[i] * shrink" if updates else "weights[i]", "xi": "inputs[i]"}, cells, rows
+    )
     lines = [f"shrink = real(values[{SLOTS.index('shrink')}])"] if updates else []
     lines += passes.sums()
     if method != MEASURED_FIELD:

@@ -62,7 +62,7 @@ def entries_of(name: str, width: int | None) -> list[str]:
 
 class Step(NamedTuple):
     target: str
-    operator: str  # of the table, or "sum" over the weights
+    operator: str  # of the table, "sum" over the weights, or one of a matrix
     operands: tuple[str, ...]
 
     def line(self, target: str) -> str:

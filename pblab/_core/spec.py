@@ -12,6 +12,7 @@ from pblab._core.support import Needs
 from pblab._core.validation import as_tuples
 
 Fingerprint = dict[str, Any]
+OVER_WEIGHTS = ("weight", "matrix")  # the kinds of memory of which only the last value is kept
 
 
 class Identity(TypedDict):
@@ -66,7 +67,7 @@ class RunSpec:
 
     Attributes:
         source: The rule's own text.
-        memory: "run", "unit" or "weight" for each of the rule's.
+        memory: "run", "unit", "weight" or "matrix" for each of the rule's.
         inputs: "binary", "gaussian", "function" or "data".
         spectrum, clusters, input_function, target: A few words for each.
         eta: The number, or a few words for a schedule.

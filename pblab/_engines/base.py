@@ -19,6 +19,7 @@ ALIVE = -1
 FEWEST_EXAMPLES = 64
 LEAST_WORK = 200  # an example costs as much as this many packed weights, however small N is
 _COPIES_OF_CENTRES = 3
+_COPIES_OF_MATRIX = 5  # on the torch engine, or while a checkpoint is written
 _LONGEST_SLICE = 2**20  # examples, each with its η in memory
 
 Records = dict[str, Floats]  # each of the shape [runs, stops], with any further axes
@@ -86,6 +87,7 @@ class Engine(ABC):
     def work_per_example(cls, setup: LearningSetup) -> int:
         """Roughly what it spends on one run's example, in units of a packed weight."""
         for_one = max(setup.N, LEAST_WORK) * cls.work_per_weight if cls.has_weights else LEAST_WORK * setup.K
+        for_one += len(setup.rule.matrices) * setup.N**2
         return for_one * (setup.K + setup.M) // 2
 
     @classmethod
@@ -101,6 +103,7 @@ class Engine(ABC):
         setup = batch.setup
         copies = cls.weight_copies * (setup.K * (1 + len(setup.rule.vectors)) + setup.M) / 2
         copies += cls.copies_of_batch * (setup.batch_size - 1) + _COPIES_OF_CENTRES * (setup.source.clusters - 1)
+        copies += _COPIES_OF_MATRIX * setup.K * len(setup.rule.matrices) * setup.N
         scratch = 80.0 * max(setup.K, setup.M) * min(len(batch.runs), batch.threads)
         return setup.N * (len(batch.runs) * copies * setup.rule.dtype.itemsize + scratch)
 

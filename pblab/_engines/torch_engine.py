@@ -179,6 +179,8 @@ class TorchEngine(OnDevice):
             memory |= {each.symbol: numbers[..., k] for k, each in enumerate(self.rule.numbers)}
         for each in self.rule.vectors:
             shape = (runs, N) if each in self.rule.shared_vectors else self.student.shape
-            self.tensors[each.record] = self.student.new_full(shape, each.initial)
-            memory[each.symbol] = self.tensors[each.record].view(runs, -1, N)
+            entries = (N, N) if each.matrix else (N,)
+            first = self.student.new_tensor(each.first_value(N))
+            self.tensors[each.record] = first.expand(*shape[:-1], *entries).clone()
+            memory[each.symbol] = self.tensors[each.record].view(runs, -1, *entries)
         return memory

@@ -150,13 +150,14 @@ class TorchLearner:
     def _by_unit(self, values: Tensors) -> Tensors:
         """With a row for each unit of each run, as a method over the weights has them."""
         runs, K, _ = self.student.shape
-        cubes = {name: x if x.ndim == 3 else x.reshape(runs, -1, 1) for name, x in values.items()}
-        return {name: x.expand(-1, K, -1).flatten(0, 1) for name, x in cubes.items()}
+        cubes = {name: x if x.ndim >= 3 else x.reshape(runs, -1, 1) for name, x in values.items()}
+        return {name: x.expand(-1, K, *x.shape[2:]).flatten(0, 1) for name, x in cubes.items()}
 
     def _transformed(self, inputs: Tensor, example: Tensors) -> Tensor:
         given = {name: example[name].unsqueeze(1) for name in ("seen", "N")} | {"xi": inputs[:, 0]}
         for each in self.rule.transforms_memory:
-            given[each.symbol] = self.memory[each.symbol][:, 0].view(self._runs, -1)
+            own = self.memory[each.symbol][:, 0]
+            given[each.symbol] = own if each.per_weight else own[:, None]
         found = self.rule.apply("transform_input", given)
         transformed = found.pop("xi").detach()
         self._remember(found)

@@ -146,6 +146,9 @@ class CheckedMethod:
                 )
         self._check_elementwise(usual, values)
         self._check_finite()
+        if self.program and method != "update_weights" and self.program.reads(*(each.symbol for each in rule.matrices)):
+            self.program = None
+            self.obstacle = "a matrix memory outside update_weights"
         if method in VECTOR_METHODS and self.program and self.program != self._capture(probes_for(rule, method, 11)):
             self.program = None
             self.obstacle = "a tensor's shape, where example.N would do"
@@ -210,6 +213,8 @@ class CheckedMethod:
         suspect = self._suspect or self.obstacle
 
         def select(array: Floats, part: Any) -> Floats:
+            if isinstance(part, tuple) and array.ndim == 3:
+                return array[part][..., part[1]]
             return array if isinstance(part, tuple) and array.shape[1] == 1 else array[part]
 
         def is_same(found: Floats, expected: Floats, whole: Floats) -> bool:

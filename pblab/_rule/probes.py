@@ -74,6 +74,10 @@ def with_weights(memory: Sequence[Memory], N: int = 7, vary: bool = True) -> dic
     student, xi, scatter, *_ = (column.reshape(24, N) for column in evenly(24 * N))
     factors = 1 + (scatter - 0.5) if vary else np.ones_like(scatter)
     vectors = {m.symbol: values[m.symbol] * factors for m in memory if m.per_weight}
+    for m in memory:
+        if m.matrix:  # positive, and not symmetric
+            mixing = (scatter[:, :, None] - 0.5) * xi[:, None] / N if vary else 0
+            vectors[m.symbol] = values[m.symbol][..., None] * (np.eye(N) + mixing)
     return values | vectors | {"student": 2 * student - 1, "xi": 3 * xi - 1}
 
 

@@ -109,6 +109,7 @@ class Rule(torch.nn.Module):
     _memory: dict[str, Any]  # the values outside a run
     _per_weight: set[str]
     _per_unit: frozenset[str] = frozenset()
+    _matrices: frozenset[str] = frozenset()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls.__hash__ is None:  # a dataclass, whose instances torch could not put in a set
@@ -118,7 +119,9 @@ class Rule(torch.nn.Module):
         vars(rule).update(_provenance=Provenance(args, kwargs, torch.get_rng_state()), _memory={}, _per_weight=set())
         return rule
 
-    def register_memory(self, name: str, value: float, *, per_weight: bool = False, per_unit: bool = False) -> None:
+    def register_memory(
+        self, name: str, value: float, *, per_weight: bool = False, per_unit: bool = False, matrix: bool = False
+    ) -> None:
         """Declare a tensor `self.NAME` that each run keeps from one example to the next.
 
         Args:
@@ -127,12 +130,16 @@ class Rule(torch.nn.Module):
             per_weight: One number for each weight, in place of one for each run. `forward` and `update_memory`
                 cannot use it.
             per_unit: One number for each hidden unit, on a last axis of K.
+            matrix: An N × N matrix, at first `value` times the identity, for `update_weights`. It compiles if that
+                only multiplies vectors by it, scales it, and adds outer products to it.
         """
         is_identifier = isinstance(name, str) and name.isidentifier()
         if not is_identifier or hasattr(self, name):
             raise RuleError(f"The memory {name!r} needs a name that is an identifier, and that no attribute has yet.")
         self._memory[name] = torch.tensor(real(f"The first value of {name}", value), dtype=torch.float64, device="cpu")
-        if per_weight:
+        if matrix:
+            self._matrices |= {name}
+        if per_weight or matrix:
             self._per_weight.add(name)
         elif per_unit:
             self._per_unit |= {name}
@@ -166,6 +173,10 @@ class Rule(torch.nn.Module):
         That gives a theory to a rule whose `transform_input` and `update_weights` are then fixed linear maps. pblab
         calls each layer's with the moments of the inputs that reach it, so a remedy need not pass the call on.
         """
+
+    def suited_to(self, inputs: int) -> dict[str, Any]:
+        """Parameters that `Classifier` is to set for rows of so many inputs."""
+        return {}
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_memory", ()):

@@ -53,11 +53,17 @@ class Memory(NamedTuple):
     per_weight: bool
     initial: float
     per_unit: bool = False
+    matrix: bool = False  # such a one is per weight too
 
     @property
     def shape(self) -> str:
         """For what it holds one number."""
-        return "weight" if self.per_weight else "unit" if self.per_unit else "run"
+        if self.per_weight:
+            return "matrix" if self.matrix else "weight"
+        return "unit" if self.per_unit else "run"
+
+    def first_value(self, N: int) -> Floats:
+        return np.asarray(self.initial * np.eye(N) if self.matrix else self.initial)
 
     @property
     def record(self) -> str:
@@ -82,6 +88,7 @@ def memory_of(rule: Rule) -> tuple[Memory, ...]:
             per_weight=name in part._per_weight,
             initial=real(key, part._memory[name]),
             per_unit=has_units and name in part._per_unit,
+            matrix=name in part._matrices,
         )
         for k, (key, (part, name)) in enumerate(entries.items())
     )
@@ -147,7 +154,11 @@ class CallableRule:
 
     @property
     def own_vectors(self) -> tuple[Memory, ...]:
-        return tuple(memory for memory in self.vectors if memory not in self.transforms_memory)
+        return tuple(memory for memory in self.vectors if memory not in self.transforms_memory and not memory.matrix)
+
+    @property
+    def matrices(self) -> tuple[Memory, ...]:
+        return tuple(memory for memory in self.vectors if memory.matrix)
 
     @property
     def shared_numbers(self) -> tuple[Memory, ...]:

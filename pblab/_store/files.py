@@ -14,7 +14,7 @@ from pblab._core.normality import critical_angle, has_few_inputs, is_too_near
 from pblab._core.outcome import NonNormal
 from pblab._core.problem import sigma
 from pblab._core.record import HIDDEN_STATE, QUANTITIES, Record, at_columns
-from pblab._core.spec import RunSpec
+from pblab._core.spec import OVER_WEIGHTS, RunSpec
 from pblab._core.validation import Arrays, warn
 from pblab._store.tables import columns_of
 
@@ -104,8 +104,8 @@ def _from_arrays(arrays: Arrays) -> Record:
         meta["non_normal"] = _overlooked(spec, arrays, looked="non_normal" in stored) or stored.get("non_normal")
     if meta.get("non_normal") and arrays["format"] < 3:
         meta["non_normal"].setdefault("until", float(arrays["t"][-1]))
-    vectors = [f"memory/{key}" for key, kind in spec.memory.items() if kind == "weight"]
-    numbers = [f"memory/{key}" for key, kind in spec.memory.items() if kind != "weight"]
+    vectors = [f"memory/{key}" for key, kind in spec.memory.items() if kind in OVER_WEIGHTS]
+    numbers = [f"memory/{key}" for key, kind in spec.memory.items() if kind not in OVER_WEIGHTS]
     names = [name for name in (*_PLAINLY_NAMED, *numbers, *after("record/")) if _in_file(name) in arrays]
     spread = {name: arrays[f"{name}_std"] for name in names if f"{name}_std" in arrays}
     theory = after("theory_")

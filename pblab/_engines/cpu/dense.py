@@ -13,9 +13,9 @@ from pblab._engines.batch import Batch, Weights, addresses, aligned
 from pblab._engines.cpu.cache import compiled
 from pblab._engines.cpu.dense_step import call_on_vectors
 from pblab._engines.cpu.loops import Learner, Settings, array_at
+from pblab._engines.cpu.matrices import memory_rows, memory_views
 from pblab._engines.cpu.measuring import Space
 from pblab._engines.cpu.native import Native
-from pblab._rule.stepping import Memory
 
 LEARNING = (*STEPS, *SCALAR_RULES, *VECTOR_RULES, *GIVEN_STUDENTS)
 LIMIT = "it runs compiled code on the CPU"
@@ -66,8 +66,14 @@ class Dense(Native):
         self.mean_input = aligned((width,), batch.real)
         self.mean_input[: setup.N] = setup.source.mean_input()
 
-        self._vectors = self._memory_per_weight(rule.own_vectors, students.shape[:-1]).reshape(runs, setup.K, -1, width)
-        self._transforms_vectors = self._memory_per_weight(rule.shared_vectors, (runs,))
+        own = aligned((*students.shape[:-1], memory_rows(rule, setup.N), width), batch.real)
+        self._vectors = own.reshape(runs, setup.K, -1, width)
+        self._transforms_vectors = aligned((runs, len(rule.shared_vectors), width), batch.real)
+        views = memory_views(rule, own, setup.N)
+        views |= {each.symbol: self._transforms_vectors[:, k, : setup.N] for k, each in enumerate(rule.shared_vectors)}
+        for memory in rule.vectors:
+            self.arrays[memory.record] = views[memory.symbol]
+            self.arrays[memory.record][...] = memory.first_value(setup.N)
         self.learners["vectors"] = addresses(self._vectors, 2)
         self.learners["shared"] = addresses(self._transforms_vectors)[:, None]
         self._rooms = aligned((2, runs, width if "measured_field" in self.methods else 0), batch.real)
@@ -108,13 +114,6 @@ class Dense(Native):
                 engine.teachers[...] = engines[0].teachers
             if leader := by_values.get(lead["leaders_values"]):
                 engine._transforms_vectors[...] = leader._transforms_vectors
-
-    def _memory_per_weight(self, vectors: Sequence[Memory], owners: tuple[int, ...]) -> Weights:
-        rows = aligned((*owners, len(vectors), self.students.shape[2]), self.batch.real)
-        for k, memory in enumerate(vectors):
-            rows[..., k, :] = memory.initial
-            self.arrays[memory.record] = rows[..., k, : self.settings.N]
-        return rows
 
     def _has_the_transform_of(self, other: "Dense") -> bool:
         """With the same memory, to the bit: one of the two may have begun on another engine."""

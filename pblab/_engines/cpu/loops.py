@@ -107,18 +107,32 @@ def settings_of(batch: Batch) -> Settings:
     return settings._replace(is_drawn=True, drift=drift, tie=batch.tie, **source.entries._asdict())
 
 
+def _flat_array(context: Any, builder: Any, kind: Any, pointer: Any, size: Any) -> Any:
+    array = context.make_array(kind)(context, builder)
+    itemsize = ir.IntType(64)(kind.dtype.bitwidth // 8)
+    populate_array(array, pointer, [size], [itemsize], itemsize, None)
+    return array._getvalue()
+
+
 @intrinsic
 def array_at(typing: Any, address: Any, like: Any, size: Any) -> Any:
     """Someone else's memory, as a flat array of the same dtype as `like`."""
     kind = types.Array(like.dtype, 1, "C")
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(kind)(context, builder)
-        itemsize = ir.IntType(64)(like.dtype.bitwidth // 8)
-        populate_array(array, builder.inttoptr(args[0], array.data.type), [args[2]], [itemsize], itemsize, None)
-        return array._getvalue()
+        pointer = builder.inttoptr(args[0], context.get_data_type(like.dtype).as_pointer())
+        return _flat_array(context, builder, kind, pointer, args[2])
 
     return kind(types.int64, like, types.int64), code
+
+
+@intrinsic
+def array_on(typing: Any, pointer: Any) -> Any:
+    """For `load` and `store`, which need no size."""
+    kind = types.Array(pointer.dtype, 1, "C")
+    return kind(pointer), lambda context, builder, _, args: _flat_array(
+        context, builder, kind, args[0], ir.IntType(64)(0)
+    )
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
 from numba import types
 
 from pblab._compiler.for_numba import (
@@ -27,7 +28,9 @@ from pblab._compiler.for_numba import (
 from pblab._core.support import Unsupported
 from pblab._core.validation import Floats
 from pblab._engines.base import is_same, program_of, require_same
+from pblab._engines.batch import aligned, padded_width
 from pblab._engines.cpu.cache import cached, digest
+from pblab._engines.cpu.matrices import add_outer, matrix_rows, memory_rows, memory_views, multiply
 from pblab._engines.cpu.vectors import accumulate, prefer_wide_vectors
 from pblab._rule import probes
 from pblab._rule.contract import all_probes, outputs, probes_for
@@ -49,7 +52,7 @@ def rule_sources(rule: ValidatedRule) -> dict[str, str]:
 def _symbols(rule: ValidatedRule) -> Symbols:
     kinds = (rule.numbers, rule.own_vectors, rule.shared_vectors, rule.shared_numbers)
     numbers, vectors, shared, shared_numbers = ([memory.symbol for memory in kind] for kind in kinds)
-    return Symbols(numbers, vectors, shared, shared_numbers, rule.width)
+    return Symbols(numbers, vectors, shared, shared_numbers, rule.width, [memory.symbol for memory in rule.matrices])
 
 
 def first_values(rule: ValidatedRule) -> Floats:
@@ -145,6 +148,7 @@ def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
         file.write_text(source)
     namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np, "real": getattr(np, real)}
     namespace |= {"accumulate": accumulate, "prefer_wide_vectors": prefer_wide_vectors}
+    namespace |= {each.__name__: each for each in (add_outer, matrix_rows, multiply)}
     exec(compile(source, str(file), "exec"), namespace)
     function = namespace["rule" if method == "forward" else method]
     function.__qualname__ = f"rule_{digest(real + source)}"  # its symbol must differ from every other rule's
@@ -171,15 +175,18 @@ def native_outputs(rule: ValidatedRule, method: str, function: Any, inputs: dict
     if method not in WITH_VECTORS:
         returned_numbers = np.array([function.ctypes(pointer_of(row)) for row in values])
         return found if "result" in wide else found | {"output" if method == "output" else "F": returned_numbers}
-    memory = _symbols(rule)
-    symbols = ("student", "xi", *memory.vectors, *memory.shared)
     N = inputs["xi"].shape[1]
-    vectors = np.stack([inputs[name] for name in symbols], 1).astype(str(rule.dtype).removeprefix("torch."))
+    plain = ("student", "xi", *_symbols(rule).shared)
+    real = np.float32 if rule.dtype == torch.float32 else np.float64
+    vectors = aligned((count, len(plain) + memory_rows(rule, N), padded_width(N)), real)
+    views = {name: vectors[:, k, :N] for k, name in enumerate(plain)} | memory_views(rule, vectors[:, len(plain) :], N)
+    for name, view in views.items():
+        view[...] = inputs[name]
     results = []
     for row, own in zip(values, vectors, strict=True):
-        arrays = (row, own[0], own[1], own[2:], own[2 + len(memory.vectors) :])
-        results.append(function.ctypes(*map(pointer_of, arrays), N, N))
-    found |= dict(zip(symbols, vectors.swapaxes(0, 1), strict=True))
+        arrays = (row, own[0], own[1], own[len(plain) :], own[2:])
+        results.append(function.ctypes(*map(pointer_of, arrays), N, padded_width(N)))
+    found |= views
     returned = {
         "transform_input": {"xi": found["student"]},
         "measured_weights": {"student": found["xi"]},

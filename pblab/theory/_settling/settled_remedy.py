@@ -32,6 +32,8 @@ def can_settle(rule: CallableRule) -> bool:
     settling = definers(rule.rule, "settle")
     if not rule.handles_weights:
         return False
+    if rule.matrices:
+        raise NoTheory(f"its memory {rule.matrices[0].key} is a matrix, which the theory does not follow")
     methods = filter(VECTOR_METHODS.__contains__, rule.methods)
     unsettled = [
         (layer, method) for method in methods for layer in definers(rule.rule, method) if layer not in settling
