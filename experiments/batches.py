@@ -36,13 +36,12 @@ def lasting_errors(experiment: Experiment, axes: Any) -> None:
     for k, (title, (rule, bias)) in enumerate(CASES.items()):
         options: dict[str, Any] = {"problem": problem_of(N, bias), "batch": batches, "eta": ETA, "runs": runs}
         with warnings.catch_warnings(action="ignore"):  # the large batches diverge
-            study = experiment.sweep(f"case{k}", rule, np.linspace(LAST - 4, LAST, 41), **options)
-        rows = [row | {"runs": study.curves(j).E_g.mean(1)} for j, row in enumerate(study.rows) if row["E_g"] < 1]
-        sizes = [row["batch"] for row in rows]
-        errors = np.array([row["runs"] for row in rows])
+            study = experiment.sweep(f"case{k}", rule, LAST, average=(LAST - 4, LAST), **options)
+        rows = [row for row in study.rows if row["E_g"] < 1]
+        sizes, errors, sems, theory = ([row[key] for row in rows] for key in ("batch", "E_g", "E_g_sem", "E_g_theory"))
         look = {"color": f"C{k}", "ms": 4, "label": title}
-        experiment.plot(axes, title, sizes, errors.mean(1), "osv^"[k], error=errors.std(1, ddof=1) / runs**0.5, **look)
-        experiment.plot(axes, f"{title} theory", sizes, [row["E_g_theory"] for row in rows], color=f"C{k}", lw=1)
+        experiment.plot(axes, title, sizes, errors, "osv^"[k], error=sems, **look)
+        experiment.plot(axes, f"{title} theory", sizes, theory, color=f"C{k}", lw=1)
         verdicts = [row["agrees"] for row in rows if row["agrees"] is not None]
         finding = f"{rule} at a = {bias}: {sum(verdicts)} of the {len(rows)} stable batches agree with the theory"
         experiment.report(finding, bool(verdicts) and all(verdicts))

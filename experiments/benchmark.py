@@ -21,7 +21,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import pblab
-from pblab.experiments import Experiment, classifier, gpu
+from pblab.experiments import Experiment, classifier, gpu, wider
 from pblab.experiments.gpu import seconds
 
 N = 1000
@@ -245,12 +245,11 @@ def main() -> None:
     cores = torch.get_num_threads()
     scale, repeats = experiment.size((100, 3), (1, 1))
     experiment.report(f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, {cores} threads")
-    figure, grid_of_panels = experiment.figure(columns=2, rows=3)
-    panels = grid_of_panels.T.ravel()
-    if device == "cpu":
-        panels[5].remove()
-    else:
-        against_the_gpu(experiment, panels[5], device)
+    figure, grid_of_panels = experiment.figure(columns=2, rows=3 if device == "cpu" else 4)
+    panels = grid_of_panels.ravel()
+    if device != "cpu":
+        panels[7].remove()
+        against_the_gpu(experiment, panels[6], device)
     all_cores = seconds(partial(lab(), 64_000 * scale), repeats)
     with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
         torch.set_num_threads(1)
@@ -261,7 +260,8 @@ def main() -> None:
         race(experiment, panels[1], "data", on_data(120 * scale, Path(folder)), scale, repeats)
         if importlib.util.find_spec("sklearn"):
             classifiers(experiment, panels[2], repeats)
-        scaling(experiment, panels[3:5], scale, repeats)
+        wider.against_peers(experiment, panels[3])
+        scaling(experiment, panels[4:6], scale, repeats)
     torch.set_num_threads(cores)
     if not experiment.quick:
         waits(experiment)

@@ -68,7 +68,7 @@ def errors_on_split(experiment: Experiment, label: str, data: pblab.Data, t: flo
         if rule is not None
     }
     grid = pblab.sweep("logistic", [t], problem=data, eta=RATES, runs=runs, theory=False)
-    errors[BEST_RATE] = min((grid.curves(k).E_g[:, 0] for k in range(len(RATES))), key=np.mean)
+    errors[BEST_RATE] = grid.best("eta").curves(0).E_g[:, 0]
     return errors
 
 

@@ -223,12 +223,10 @@ def forgetting(experiment: Experiment, axes: Any) -> None:
     forgets = [0, 0.003, 0.01, 0.03, 0.1, 0.3, 1]
     for drift, colour in ((0.0, "C0"), (0.001, "C1"), (0.01, "C2")):
         problem = pblab.Problem(N=N, bias=0.5, lambda2=0.287, drift=drift, inputs="gaussian")
-        late_mistakes = partial(experiment.sweep, times=[t_max / 2, t_max], problem=problem, runs=runs, theory=False)
-        study = late_mistakes(f"drift={drift:g}", STEADY, parameters={"forget": forgets})
-        cells = [*map(study.curves, range(len(forgets))), late_mistakes(f"drift={drift:g} pool", OURS).curves(0)]
-        late = np.array([np.diff(curves.mistakes)[:, 0] for curves in cells]) / (N * t_max / 2)
-        *mean, pooled = late.mean(1)
-        error = late.std(1, ddof=1) / runs**0.5
+        options: dict[str, Any] = {"problem": problem, "average": (t_max / 2, t_max), "runs": runs, "theory": False}
+        study = experiment.sweep(f"drift={drift:g}", [STEADY, OURS], [t_max], parameters={"forget": forgets}, **options)
+        *mean, pooled = (row["E_online"] for row in study.rows)
+        error = np.array([row["E_online_sem"] for row in study.rows])
         experiment.plot(
             axes, f"drift {drift:g}", forgets, mean, "o-", error=error[:-1], ms=4, color=colour, label=f"δ = {drift:g}"
         )

@@ -37,29 +37,27 @@ def in_the_long_run(experiment: Experiment, axes: Any) -> None:
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
     N, runs, biases = experiment.size((1000, 16, [0, 0.3, 0.5, 0.7, 0.8, 0.9]), (50, 2, [0.5]))
-    t = np.linspace(80, 100, 21)
-    scaled = dict[str, np.ndarray]()
-    for eta in set(RATES.values()):
-        names = [rule + remedy for rule in RULES for remedy in RATES if RATES[remedy] == eta]
-        with warnings.catch_warnings(action="ignore"):  # a run that diverges is reported below
-            study = experiment.sweep(
-                f"eta={eta}", names, t, N=N, bias=biases, lambda2=0.287, eta=eta, runs=runs, theory=False
-            )
-        each = [(study.curves(k).E_g * t).mean(1) for k in range(len(study.rows))]
-        scaled |= dict(zip(names, np.reshape(each, (len(names), len(biases), runs)), strict=True))
+    t = np.linspace(80, 100, 41)
+    scale = 1 / np.mean(1 / t)  # from the mean of E_g to t·E_g, where that is constant
+    rates = {rule + remedy: eta for rule in RULES for remedy, eta in RATES.items()}
+    options: dict[str, Any] = {"N": N, "bias": biases, "lambda2": 0.287, "runs": runs, "theory": False}
+    with warnings.catch_warnings(action="ignore"):  # a run that diverges is reported below
+        study = experiment.sweep("remedies", list(rates), [100], eta=rates, average=(80, 100), **options)
+
+    def scaled(rows: list[dict[str, Any]], rule: str, column: str) -> np.ndarray:
+        """The values at each bias, and their standard errors."""
+        return scale * np.array([(row[column], row[f"{column}_sem"]) for row in rows if row["rule"] == rule], float).T
 
     figure, grid = experiment.figure(columns=2, rows=2)
     *panels, last = grid.flat
     for axes, rule in zip(panels, RULES, strict=True):
+        differences = study.paired(rule)
         for remedy, marker in zip(RATES, "os^vD", strict=True):
-            values = scaled[rule + remedy]
-            mean = values.mean(1)
-            error = values.std(1, ddof=1) / runs**0.5
+            mean, error = scaled(study.rows, rule + remedy, "E_g")
             look = {"ms": 4, "label": remedy} if remedy else {"ms": 9, "mfc": "none", "label": "alone"}
             experiment.plot(axes, rule + remedy, biases, mean, f"{marker}-", error=error, **look)
-            gaps = values - scaled[rule]
-            significant = np.abs(gaps.mean(1)) > 3 * gaps.std(1, ddof=1) / runs**0.5
-            signs = np.where(significant, np.sign(gaps.mean(1)), 0)
+            gap, gap_error = scaled(differences, rule + remedy, "difference")
+            signs = np.where(np.abs(gap) > 3 * gap_error, np.sign(gap), 0)
             words = [{-1: " (helps)", 0: "", 1: " (hurts)"}.get(sign, "") for sign in signs]
             cells = (
                 f"{value:.3g}{word}" if np.isfinite(value) else "diverges"
@@ -68,8 +66,8 @@ def main() -> None:
             experiment.report(f"{rule + remedy} at a = {biases}: t·E_g = {', '.join(cells)}")
         theory = np.array([scaled_theory(rule + "+centred", N, bias, t) for bias in biases])
         experiment.plot(axes, f"{rule}+centred theory", biases, theory, "k--", lw=1, zorder=3, label="+centred, theory")
-        centred = scaled[rule + "+centred"]
-        beyond = np.abs(centred.mean(1) - theory) - 3 * centred.std(1, ddof=1) / runs**0.5
+        centred, error = scaled(study.rows, rule + "+centred", "E_g")
+        beyond = np.abs(centred - theory) - 3 * error
         finding = f"the theory of {rule}+centred has {', '.join(f'{value:.3g}' for value in theory)}"
         experiment.report(f"{finding}, within 5% and three standard errors", (beyond < 0.05 * theory).all())
         axes.axhline(OPTIMUM, color="k", linestyle=":", linewidth=1)
@@ -77,7 +75,7 @@ def main() -> None:
         axes.set_yticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
     panels[1].legend(loc="upper left", ncols=2)
 
-    worst = scaled["bayes+centred"].mean(1)[np.array(biases) <= 0.8].max()
+    worst = scaled(study.rows, "bayes+centred", "E_g")[0, np.array(biases) <= 0.8].max()
     experiment.report(
         f"up to a = 0.8 bayes+centred has at most {worst:.3f}; the limit without bias is 0.883", worst < 0.92
     )

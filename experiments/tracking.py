@@ -24,7 +24,7 @@ def main() -> None:
     experiment = Experiment(__file__, __doc__)
     N, runs, t_max, count = experiment.size((500, 4, 400, 4), (50, 2, 20, 2))
     drifts = np.geomspace(experiment.size(1e-4, 5e-3), 1e-2, count)
-    late = np.linspace(t_max / 2, t_max, 101)
+    late = (t_max / 2, t_max)
     start = pblab.Start(R=0.95)
     adatron = pblab.load_rule("adatron")
     # Each with the bounds of its rate, and its exponent as the drift goes to 0. Under bias Hebb's rule does not learn.
@@ -39,19 +39,18 @@ def main() -> None:
         for color, (label, (rule, bounds, limit)) in list(enumerate(rules.items()))[bias > 0 :]:
             lasting = []
             predicted = []
-            for drift in drifts:
+            for seed, drift in enumerate(drifts):  # so that the points' errors are independent
                 problem = pblab.Problem(N=N, bias=bias, lambda2=0.287 if bias else 0.0, drift=drift)
                 best = pblab.tune(rule, problem, t_max, eta=bounds, start=start)
+                options: dict[str, Any] = {"eta": best.eta, "start": start, "runs": runs, "seed": seed}
                 name = f"{label},a={bias:g},drift={drift:.2g}"
-                curves = experiment.simulate(
-                    name, rule, problem, late, eta=best.eta, start=start, runs=runs, theory=False
-                )
-                lasting.append(curves.E_g.mean(1))
+                study = experiment.sweep(name, rule, [t_max], problem=problem, average=late, theory=False, **options)
+                lasting.append((study.rows[0]["E_g"], study.rows[0]["E_g_sem"]))
                 predicted.append(best.E_g)
-            *slopes, slope = np.polyfit(np.log(drifts), np.log(np.column_stack([lasting, predicted])), 1)[0]
-            mean = np.mean(lasting, 1)
-            error = np.std(lasting, 1, ddof=1) / runs**0.5
-            exponent = f"{np.mean(slopes):.3f} ± {np.std(slopes, ddof=1) / runs**0.5:.3f}"
+            mean, error = np.transpose(lasting)
+            weights = np.polyfit(np.log(drifts), np.eye(count), 1)[0]  # of each point in the slope
+            slope = weights @ np.log(predicted)
+            exponent = f"{weights @ np.log(mean):.3f} ± {np.linalg.norm(weights * error / mean):.3f}"
             gap = np.abs(mean / predicted - 1).max()
             finding = f"{label} at a = {bias:g} has the exponent {exponent} (theory {slope:.3f}, limit {limit:.3f})"
             experiment.report(

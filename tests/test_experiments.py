@@ -31,7 +31,9 @@ def test_a_quick_run_leaves_figures_numbers_and_a_finding(cli, name):
         assert (folder / f"{part}.pdf").read_bytes().startswith(b"%PDF")
         with (folder / f"{part}.csv").open(encoding="utf-8") as file:
             assert len([float(row["y"]) for row in csv.DictReader(file)]) > 10
-        assert name in ("benchmark", "classifier", "gpu") or list(folder.rglob("simulation/events.out.tfevents.*"))
+        assert name in ("benchmark", "classifier", "gpu", "wider") or list(
+            folder.rglob("simulation/events.out.tfevents.*")
+        )
     assert name != "demo" or ("Hebb fails under bias" in out and out.count("learns") == 2)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
+from pblab._api.carried import problem_and_teacher
 from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
 from pblab._core.problem import Problem, Start
@@ -76,8 +77,9 @@ def simulate(
     """
     origin = None
     if isinstance(start, Curves):
-        origin, start = Origin(start, teacher), Start()
-        problem, teacher = origin.problem_and_teacher(problem)
+        origin = Origin(start, teacher)
+        problem, teacher = problem_and_teacher(start, problem, teacher)
+        start = Start()
     given: dict[str, Any] = {"weight_decay": weight_decay, "student": student, "teacher": teacher, "batch": batch}
     setup = LearningSetup.of(rule, problem, eta, start, dtype_from(dtype), **given)
     job = Job.of(setup, times, runs=runs, seed=seed, engine=engine, device=device, origin=origin)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
+from pblab._api.carried import problem_and_teacher
 from pblab._compiler.calling import default_modes
 from pblab._core.data import Data
 from pblab._core.host import usable_cores
@@ -120,7 +121,10 @@ def sweep(
     require_few_enough(labelled, max(rates.values(), key=len), decays, batches, *axes.values(), *of_targets.values())
     origin = Origin(start, teacher) if isinstance(start, Curves) else None
     problems = problems_of(problem, axes, of_targets, teacher is not None or origin is not None)
-    sources = [source_of(*origin.problem_and_teacher(each) if origin else (each, teacher)) for each in problems]
+    sources = [
+        source_of(*problem_and_teacher(start, each, teacher) if isinstance(start, Curves) else (each, teacher))
+        for each in problems
+    ]
     first = Start() if isinstance(start, Curves) else start
     span = Span.of(average)
     workers = _worker_count(workers, executor, device)

@@ -1,6 +1,6 @@
 """A caller's rows and labels, as the loops take them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -81,12 +81,13 @@ def as_labels(y: Any) -> NDArray[Any]:
     return labels if labels.ndim == 1 else np.asarray(column_or_1d(labels, warn=True))
 
 
-def plain_matrix(X: Any, width: int) -> NDArray[Any] | None:
-    """X as an array, if it is plainly some rows of this many numbers. It then needs no other check but for NaN."""
-    if type(X) not in (np.ndarray, list):
+def plain_matrix(X: Any, width: int, names: Any) -> NDArray[Any] | None:
+    """X as an array, if it is plainly some rows of this many numbers, with any `names`. Only NaN is left to check."""
+    is_frame = type(X).__module__.startswith("pandas") and X.ndim == 2
+    if not (type(X) in (np.ndarray, list) if names is None else is_frame and X.columns.tolist() == names.tolist()):
         return None
     try:
-        matrix = np.asarray(X)
+        matrix = X.to_numpy() if is_frame else np.asarray(X)
     except ValueError:
         return None
     is_plain = matrix.dtype.kind in "fiub" and matrix.ndim == 2 and matrix.shape[1] == width
@@ -152,7 +153,9 @@ def dense_rows(matrix: Matrix, rows: Integers | slice) -> Floats:
     return np.ascontiguousarray(block if isinstance(block, np.ndarray) else block.toarray(), np.float64)
 
 
-def blocks(count: int, size: int) -> Iterator[slice]:
+def blocks(count: int, size: int) -> Iterable[slice]:
+    if 0 < count <= size:  # as for a stream's single rows, where every microsecond shows
+        return (slice(0, count),)
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 

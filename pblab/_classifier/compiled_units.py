@@ -67,6 +67,14 @@ def _learn(
     return True
 
 
+def _are_finite(numbers: Floats) -> bool:
+    prefer_wide_vectors()
+    found = 0
+    for number in numbers:
+        found += number - number != 0
+    return found == 0
+
+
 def _without_dispatch(loop: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
     """Finding the types of the arguments would take longer than learning a row. So they must be as these are."""
     function: Callable[..., Any] = compiled(loop, arguments).get_overload(tuple(map(numba.typeof, arguments)))
@@ -91,6 +99,8 @@ class CompiledUnits(Units):
         given = (np.zeros((0, 0)), indices, indices, np.zeros(1), np.zeros(1), 0.0)
         self._learn = _without_dispatch(_learn, (*self._to_learn, *given))
         cube = np.zeros((0, 0, 0))
+        self._filling = self._empty_row()
+        self.are_finite = _without_dispatch(_are_finite, (self.state,))
         self._measure = _without_dispatch(measured_vectors, (self._settings, self._table, self.student))
         self._fields = _without_dispatch(fill_products, (cube, cube, self._empty_row(), cube))
 
@@ -100,14 +110,14 @@ class CompiledUnits(Units):
         return bool(self._learn(*self._to_learn, matrix, rows, classes, etas, news, weight_decay))
 
     def measured(self) -> Floats:
-        measured: Floats = aligned(self.student.shape, np.float64)
+        measured = np.empty_like(self.student)
         self._measure(self._settings, self._table, measured)
         return measured
 
     def fields(self, measured: Floats, matrix: Floats) -> Floats | None:
         fields = np.empty((len(matrix), len(measured)))
-        self._fields(measured[None], matrix[None], self._empty_row(), fields[None])
-        return fields if np.isfinite(fields).all() else None
+        self._fields(measured[None], matrix[None], self._filling, fields[None])
+        return fields if self.are_finite(fields.ravel()) else None
 
     def _empty_row(self) -> Floats:
         row = np.zeros(self.student.shape[1])

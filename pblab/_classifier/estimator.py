@@ -222,7 +222,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def _lock(self) -> threading.RLock:
         """Made at its first use, since neither a pickle nor a subclass need call `__init__`."""
-        lock: threading.RLock = self.__dict__.setdefault("_lock", threading.RLock())
+        lock: threading.RLock = self.__dict__.get("_lock") or self.__dict__.setdefault("_lock", threading.RLock())
         return lock
 
     def _fitted(self) -> Model:
@@ -244,7 +244,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, reset: bool = False) -> Matrix:
         """The loops find NaN as they read the rows."""
-        if not reset and self._names() is None and (matrix := plain_matrix(X, self.n_features_in_)) is not None:
+        if not reset and (matrix := plain_matrix(X, self.n_features_in_, self._names())) is not None:
             return matrix
         require_numbers(X)
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)

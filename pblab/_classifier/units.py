@@ -4,6 +4,7 @@ Two classes have one unit, whose +1 is the second.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -47,6 +48,7 @@ class Units(ABC):
         self, rule: ValidatedRule, students: int, N: int, intercept: bool, width: int, row: Floats, first_number: int
     ) -> None:
         self.rule = rule
+        self.are_finite: Callable[[Floats], bool] = lambda numbers: bool(np.isfinite(numbers).all())
         self.N = N
         self.intercept = intercept
         shapes = [
@@ -79,7 +81,7 @@ class Units(ABC):
     @property
     def is_sound(self) -> bool:
         rest = self.state[: self.state.size - self.values.size]
-        return not self.counts[FAILED] and bool(np.isfinite(rest).all() and np.isfinite(self.numbers).all())
+        return not self.counts[FAILED] and self.are_finite(rest) and self.are_finite(self.numbers.ravel())
 
     def arrays(self) -> Arrays:
         """Views of the state, by name. Each has a row for each student, or one for all."""

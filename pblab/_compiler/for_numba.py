@@ -22,6 +22,7 @@ from typing import NamedTuple
 from pblab._compiler.intervals import constant_lines
 from pblab._compiler.passes import Passes, rooms_of
 from pblab._compiler.program import VECTOR_METHODS, Program, Step, entries_of
+from pblab._compiler.resting import resting_of
 from pblab._compiler.transposition import transposed
 
 SLOTS = (
@@ -132,35 +133,40 @@ def _function(
     if method in WITH_VECTORS:
         program = program.without_tests_of_truth()
         head = f"{method}(values, weights, inputs, memory, shared, count, width)"
-        steps = _over_weights(method, program, symbols)
+        steps, assignments = _over_weights(method, program, symbols)
         result = program.result if method == MEASURED_FIELD else "squares"
     else:
         head = "rule(values)" if method == "forward" else f"{method}(values)"
-        steps = program.lines("numba")
+        steps, assignments = program.lines("numba"), program.assignments
         result = program.result
     stores = []
-    for name, value in program.assignments:
+    for name, value in assignments:
         in_every_row = name in symbols.numbers and method not in WITH_VECTORS
         entries = entries_of(name, symbols.width if in_every_row else None)
         stores += [f"values[{places[entry]}] = {value}" for entry in entries if entry in places]
     return _definition(head, [*before, *_loads(program, places), *steps, *stores, *after, f"return {result}"])
 
 
-def _over_weights(method: str, program: Program, symbols: Symbols) -> list[str]:
+def _over_weights(method: str, program: Program, symbols: Symbols) -> tuple[list[str], tuple[tuple[str, str], ...]]:
+    """Its lines, and the names by which those know the assigned values."""
     cells = {symbol: f"memory[{k} * width + i]" for k, symbol in enumerate(symbols.vectors)}
     cells |= {symbol: f"shared[{k} * width + i]" for k, symbol in enumerate(symbols.shared)}
     rows = {name: str(k) for k, name in enumerate(rooms_of(program), len(symbols.vectors))}
     first = len(symbols.vectors) + len(rows)
     rows |= {symbol: f"({first} + {k} * matrix_rows(count))" for k, symbol in enumerate(symbols.matrices)}
     updates = method == "update_weights"
-    passes = Passes(
-        program, {"student": "weights[i] * shrink" if updates else "weights[i]", "xi": "inputs[i]"}, cells, rows
-    )
+    loads = {"student": "weights[i] * shrink" if updates else "weights[i]", "xi": "inputs[i]"}
     lines = [f"shrink = real(values[{SLOTS.index('shrink')}])"] if updates else []
+    if updates and (resting := resting_of(program, [*loads, *cells, *symbols.matrices])):
+        program = resting.otherwise
+        at_rest = [*Passes(_STUDENT, loads, {}, {}).last_loop("weights[i]", with_squares=True), "return squares"]
+        lines += [*Passes(resting.test, loads, cells, rows).sums(), f"if {resting.test.result} != 0:"]
+        lines += (f"    {line}" for line in at_rest)
+    passes = Passes(program, loads, cells, rows)
     lines += passes.sums()
     if method != MEASURED_FIELD:
         lines += passes.last_loop("inputs[i]" if method == "measured_weights" else "weights[i]", with_squares=updates)
-    return lines
+    return lines, program.assignments
 
 
 def _definition(head: str, lines: Sequence[str]) -> str:

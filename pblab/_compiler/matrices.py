@@ -6,7 +6,7 @@ whose outer products are added.
 
 from typing import Any, NamedTuple
 
-from pblab._compiler.lowering import Term, term
+from pblab._compiler.lowering import Term, term, where
 
 PRODUCT = "product"
 UPDATE = "update"
@@ -68,6 +68,9 @@ def result_of(name: str, operands: list[Any]) -> Matrix | Term:
             return first.plus(second.scaled(term(-1)))
         case "mul" | "rmul", [Matrix() as matrix, Term() as number] | [Term() as number, Matrix() as matrix]:
             return matrix.scaled(number)
+        case "where", [Term() as keeps, Matrix(outers=()) as old, Matrix() as new] if old.memory is new.memory:
+            outers = tuple((where(keeps, 0, a), where(keeps, 0, b)) for a, b in new.outers)
+            return Matrix(new.memory, where(keeps, old.factor, new.factor), outers)
         case "div" | "truediv", [Matrix() as matrix, Term() as number]:
             return matrix.scaled(term(1) / number)
         case ("mul", [Row(b), Column(a)]) | ("mul" | "matmul" | "bmm", [Column(a), Row(b)]):

@@ -201,6 +201,11 @@ def std_of(curves: Record, key: str) -> Floats:
         has_spread = key.partition("[")[0] in curves._spread
         within = _entry(curves._spread, key) if has_spread else np.nan * rows
         return np.hypot(root_mean_square(within), root_mean_square(rows - rows.mean(axis=0)))
+    return deviation(rows)
+
+
+def deviation(rows: Floats) -> Floats:
+    """The standard deviation over the first axis, which is NaN for one row."""
     if len(rows) == 1:
         return np.full(rows.shape[1:], np.nan)
     return root_mean_square(rows - rows.mean(axis=0)) * math.sqrt(len(rows) / (len(rows) - 1))

@@ -1,12 +1,11 @@
 """A span of time over which errors are averaged. Under bias the error at one instant fluctuates at any N."""
 
-import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pblab._core.record import ONLINE, Record, series, spec_of
+from pblab._core.record import ONLINE, Record, deviation, series, spec_of
 from pblab._core.times import example_counts
 from pblab._core.validation import Floats, as_list, not_negative
 
@@ -77,5 +76,4 @@ def run_values(curves: Record, key: str, span: Span | None) -> Floats:
 
 def standard_error(values: Floats) -> float:
     """Of their mean. It is NaN for one."""
-    scale = np.abs(values).max() or 1.0  # they may be too large to square
-    return float(scale * (values / scale).std(ddof=1)) / math.sqrt(values.size) if values.size > 1 else math.nan
+    return float(deviation(values) * values.size**-0.5)

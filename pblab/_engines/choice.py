@@ -87,6 +87,14 @@ def quiet_name(compiles: bool) -> str:
     return AUTO if compiles else TorchEngine.name
 
 
+def name_to_carry_on(asked: str, ran: str | None) -> str:
+    """Runs pass between the engines that have weights, and stay on the one that has none."""
+    was_reduced = ran == Reduced.name
+    if asked != AUTO and was_reduced != (asked == Reduced.name):
+        raise ValueError(f"start ran on {ran}, and only the engine reduced has no weights. Leave engine out.")
+    return Reduced.name if was_reduced else asked
+
+
 def announce_fallback(reason: Unsupported) -> None:
     warn(f"Falling back to the torch engine, which is tens to hundreds of times slower: {reason}.")
 

@@ -29,9 +29,9 @@ class Robust(Scaled):
 
     def spread_after(self, example: Example) -> Tensor:
         deviation = example.xi - self.input_mean
-        excess = deviation.abs() * self.input_scale / _LIMIT
+        excess = deviation.abs() * self.input_scale * (1 / _LIMIT)
         deviation = torch.where((self.mean_deviation > 0) & (excess > 1), deviation / excess, deviation)
-        self.input_mean = self.input_mean + deviation / (example.seen + 1)
+        self.input_mean = self.input_mean + deviation * (1 / (example.seen + 1))  # one division, and not N
         size = torch.where(example.seen > 0, deviation.abs(), 0)  # the first row only sets the mean
         # A row weighs as much as its number. That forgets a wild cell which came before there was a spread to cut it.
         share = 2 / (example.seen + 2)

@@ -45,7 +45,8 @@ def test_two_classes_equal_a_simulation(rule):
     X, y = stream()
     options = {"eta": lambda t: 0.5 / (1 + t / 10), "weight_decay": 0.01}
     own = Classifier(rule, random_state=3, **options).partial_fit(X, y, classes=[0, 1])
-    curves = simulated(rule, X, y, Q=int(rule in FROM_ONE), seed=3, **options)
+    suited = pblab.load_rule(rule, full=True) if rule.startswith("pool") else rule
+    curves = simulated(suited, X, y, Q=int(rule in FROM_ONE), seed=3, **options)
     np.testing.assert_allclose([*own.coef_[0], *own.intercept_], curves.measured[0], rtol=1e-10)
     assert (own.mistakes_, own.seen_) == (curves.mistakes[0, -1], len(y))
     assert own.coef_.any()
@@ -156,6 +157,15 @@ def test_feature_names():
     assert list(own.feature_names_in_) == list(frame)
     with pytest.raises(ValueError, match="feature names should match"):
         own.partial_fit(frame[frame.columns[::-1]], y)
+
+
+@pytest.mark.parametrize("dtypes", [{}, {"x0": int, "x1": bool}, {"x0": "Float64"}, {"x0": np.float32}])
+def test_a_later_frame_is_learned_as_its_numbers(dtypes):
+    X, y = stream()
+    frame = pd.DataFrame(X).add_prefix("x").astype(dtypes)
+    numbers = frame.to_numpy(float)
+    named, plain = (Classifier().fit(rows[:50], y[:50]).partial_fit(rows[50:], y[50:]) for rows in (frame, numbers))
+    np.testing.assert_array_equal(named.decision_function(frame), plain.decision_function(numbers))
 
 
 @pytest.mark.slow

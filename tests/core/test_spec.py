@@ -100,7 +100,16 @@ def test_each_setting_that_affects_numbers_blocks_a_resume(name):
 
 def test_only_descriptions_of_a_run_do_not():
     harmless = {name for name, role in ROLES.items() if not role.blocks_resume}
-    assert harmless == {"rule", "formula", "source", "target_source", "data_name", "test_set", "device", "versions"}
+    in_the_datas_digest = {"test_set", "split"}
+    assert harmless - in_the_datas_digest == {
+        "rule",
+        "formula",
+        "source",
+        "target_source",
+        "data_name",
+        "device",
+        "versions",
+    }
     assert {field.name for field in dataclasses.fields(RunSpec)} - ROLES.keys() == {"uses"}
 
 
@@ -112,7 +121,7 @@ def test_a_spec_comes_back_from_its_json(problem):
 
 def test_each_field_of_a_problem_is_declared_and_is_an_axis_of_sweep():
     assert set(PROBLEM_FIELDS) - {"target_parameters"} <= set(AXES)  # those go with `parameters`
-    for name in AXES:
+    for name in set(AXES) - {"split"}:  # that is of data
         values = {"lambda2": 0.1, "inputs": "gaussian", "target": "wedge", "regression": True}
         value = values.get(name, 7 if name in ("N", "training_set", "teachers", "batch") else 0.25)
         assert pblab.sweep("lms", 1, **{"bias": 0.5, name: [value]}, dry_run=True).rows[0][name] == value

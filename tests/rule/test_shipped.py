@@ -141,15 +141,20 @@ def standardised(inputs, labels, eta, keep):
 def pool(inputs, labels, eta, prior):
     drifts = np.array([[0], [1e-4], [1e-2], [1]])
     w, D, trust = np.zeros((4, 9)), np.full((4, 9), prior / 9), np.full((4, 1), 0.25)
-    for xi, T in zip(np.clip(inputs, -5, 5), labels, strict=True):
+    student = np.zeros(9)
+    for raw, T in zip(inputs, labels, strict=True):
         D = D + drifts / 9
+        if student @ raw * T > 2:
+            continue
+        xi = np.clip(raw, -5, 5)
         s = 1 + D @ xi[:, None] ** 2
         z = w @ xi[:, None] * T / s**0.5
         r = stats.norm.pdf(z) / stats.norm.cdf(z)
         w, D = w + eta * T * r * D * xi / s**0.5, D * (1 - D * xi**2 * r * (r + z) / s)
         trust = trust * np.where(z < 0, 0.45, 1)
         trust = (1 - 1e-4) * trust / trust.sum() + 1e-4 / 4
-    return (trust * w / s**0.5).sum(0)
+        student = (trust * w / s**0.5).sum(0)
+    return student
 
 
 @pytest.mark.parametrize("engine", ["fused", "torch"])

@@ -17,7 +17,7 @@ from pblab._engines.cpu.loops import (
     record,
 )
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.rows import Rows, address_of, ask_for_part
+from pblab._engines.cpu.rows import IN_PLACE, Rows, address_of, ask_for_part
 from pblab._engines.cpu.vectors import prefer_wide_vectors
 
 
@@ -67,7 +67,7 @@ def _learn_transformed(
         for column, lead in enumerate(learners):
             ask_for_part(rows, count + k, 2 + column, parts, settings.N)
             if lead.transformed and lead.units and lead.failed_at == ALIVE:
-                learn_row(settings, learners, column, like, rows, k, begin + k - first, begin + k)
+                learn_row(settings, learners, column, like, rows, k, begin + k - first, begin + k, False)
 
 
 @inlined
@@ -90,7 +90,8 @@ def learn_rows(
             if lead.units and lead.failed_at == ALIVE:
                 for own in range(column, column + lead.units):
                     _prepare(settings, learners[own], teacher, mean_input, rows.starts[k], begin + k)
-                learn_row(settings, learners, column, mean_input, rows, k, begin + k - first, begin + k)
+                goes_on = k + 1 < count and settings.batch == 1 and rows.origin != IN_PLACE and not lead.shared_input
+                learn_row(settings, learners, column, mean_input, rows, k, begin + k - first, begin + k, goes_on)
     if transforms:
         _learn_transformed(settings, learners, mean_input, rows, first, begin, count)
 

@@ -138,9 +138,29 @@ def _add_input(N: int, student: Weights, row: Weights, row_end: Weights, step: f
 
 
 @inlined
+def _add_input_and_look_ahead(
+    student: Weights, row: Weights, next_row: Weights, step: float, shrink: float
+) -> tuple[float, float]:
+    """The next row's field and the new Q, to the bit as from two passes. Both rows are filled up with zeros."""
+    steps = filled(row, step)
+    shrinks = filled(row, shrink)
+    fields = squares = filled(row, 0)
+    for vector in range(student.size // lanes(row)):
+        i = vector * lanes(row)
+        new = add_product(shrinks * load(student, i), steps, load(row, i))
+        store(student, i, new)
+        fields = add_product(fields, new, load(next_row, i))
+        squares = add_product(squares, new, new)
+    return total(fields), total(squares)
+
+
+@inlined
 def _take_field(settings: Settings, unit: Learner, like: Weights, rows: Rows, k: int, row: int) -> None:
     student = array_at(unit.seen_student, like, used_width(settings, like))
-    if rows.origin == IN_PLACE:
+    if unit.has_looked_ahead:
+        unit.u = unit.next_u
+        unit.has_looked_ahead = 0
+    elif rows.origin == IN_PLACE:
         unit.u, unit.Q = _field_and_Q_in_place(student, rows, k)
     elif unit.shared_input:
         unit.u, unit.field, unit.Q = _two_fields_and_Q(student, row, unit.shared_input)
@@ -151,9 +171,17 @@ def _take_field(settings: Settings, unit: Learner, like: Weights, rows: Rows, k:
 
 @inlined
 def learn_row(
-    settings: Settings, learners: Learner, first: int, like: Weights, rows: Rows, k: int, place: int, example: int
+    settings: Settings,
+    learners: Learner,
+    first: int,
+    like: Weights,
+    rows: Rows,
+    k: int,
+    place: int,
+    example: int,
+    goes_on: bool,
 ) -> None:
-    """From row k, which has this place in the slice."""
+    """From row k, which has this place in the slice. If it `goes_on`, the next is in the room and comes at once."""
     lead = learners[first]
     row = lead.transformed or rows.starts[k]
     T = rows.labels[k]
@@ -180,7 +208,13 @@ def learn_row(
             student = array_at(unit.student, like, used_width(settings, like))
             row_end = array_at(lead.transformed or address_of(rows, k), like, like.size)
             step = step_of(eta / settings.N, T, unit.F, unit.is_delta != 0)
-            Q = _add_input(settings.N, student, array_at(row, like, like.size), row_end, step, shrink)
+            if goes_on:
+                next_row = array_at(rows.starts[k + 1], like, like.size)
+                unit.next_u, Q = _add_input_and_look_ahead(student, row_end, next_row, step, shrink)
+                unit.Q = Q
+                unit.has_looked_ahead = 1
+            else:
+                Q = _add_input(settings.N, student, array_at(row, like, like.size), row_end, step, shrink)
         if not is_sound(settings, Q):
             lead.failed_at = (example // settings.batch + 1) * settings.batch
     if lead.update_memory:

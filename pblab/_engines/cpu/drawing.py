@@ -7,12 +7,13 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from pblab._core.problem import MAX_UNITS
 from pblab._core.step import label_of
 from pblab._core.validation import Floats, Integers
 from pblab._engines.batch import MAX_LANES, Batch, Weights, padded_width
 from pblab._engines.cpu.cache import compiled
 from pblab._engines.cpu.loops import CLUSTER, TIME, Settings, Y, apart, array_at, call, doubles_at, inlined
-from pblab._engines.cpu.overlaps import dot
+from pblab._engines.cpu.overlaps import dot, four_dots
 from pblab._engines.cpu.packed import Bits, Page, draw, input_on, page_for
 from pblab._engines.cpu.rows import Rows, address_of
 from pblab._engines.cpu.vectors import add_where, filled, lane_numbers, lanes, prefer_wide_vectors, store
@@ -42,6 +43,7 @@ class Room(NamedTuple):
     page: Page
     normals: Normals
     clusters: Integers  # of each row
+    fields: Floats  # the teachers', for each row
 
 
 def drawing_of(batch: Batch, made: Floats | None = None) -> Drawing:
@@ -86,7 +88,7 @@ def normals_for(width: int) -> Normals:
 @register_jitable
 def drawing_room(N: int, width: int) -> Room:
     page = page_for(N)
-    return Room(page, normals_for(width), np.zeros(page.examples, np.int64))
+    return Room(page, normals_for(width), np.zeros(page.examples, np.int64), np.zeros((page.examples, MAX_UNITS)))
 
 
 @apart
@@ -186,9 +188,15 @@ def label_rows(
     rows: Rows,
 ) -> None:
     """Those that have just been drawn, from this step on."""
+    fields = room.fields
+    for m in range(len(teachers)):
+        for k in range(0, count - 3, 4):  # so that a teacher is read once for four
+            four = four_dots(teachers[m], array_at(address_of(rows, k), rows.entries, 4 * rows.width))
+            fields[k, m], fields[k + 1, m], fields[k + 2, m], fields[k + 3, m] = four
+        for k in range(count - count % 4, count):
+            fields[k, m] = dot(teachers[m], array_at(address_of(rows, k), rows.entries, rows.width))
     for k in range(count):
         for m in range(len(teachers)):
-            y = dot(teachers[m], array_at(address_of(rows, k), rows.entries, rows.width))
-            values[m, Y] = y if abs(y) > settings.tie else 0.0
+            values[m, Y] = fields[k, m] if abs(fields[k, m]) > settings.tie else 0.0
         clean = target_of(target, values, (step + k) / settings.N, room.clusters[k])
         rows.labels[k] = label_of(clean, label_noise(stream, run, room.page.chosen[k]), settings.regression)

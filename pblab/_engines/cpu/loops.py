@@ -49,10 +49,35 @@ _ARRAYS = ("student", "sketch", "values", "vectors", "etas", "records", "snapsho
 _TRANSFORM = ("shared", "transformed", "leaders_values", "shared_numbers")
 # As a mini-batch's examples see them. Without one the first two are the student and the values themselves.
 _SEEN_ARRAYS = ("seen_student", "seen_values", "seen_measured")
-_INTEGERS = ("failed_at", "numbers", "eta_stride", "reads_geometry", "reads_theta", "is_delta", "shared_input")
+_INTEGERS = (
+    "failed_at",
+    "numbers",
+    "eta_stride",
+    "reads_geometry",
+    "reads_theta",
+    "is_delta",
+    "shared_input",
+    "has_looked_ahead",
+)
 _OF_LEAD = ("units", "against_the_rest", "own_class")  # with the second, a label is a class, and its own is +1
 # A loop's own, which last for one call.
-_NOTES = ("Q", "sum", "unit", "finest", "sketch_sum", "moving", "R", "d", "p", "J", "u", "F", "field", "answer")
+_NOTES = (
+    "Q",
+    "sum",
+    "unit",
+    "finest",
+    "sketch_sum",
+    "moving",
+    "R",
+    "d",
+    "p",
+    "J",
+    "u",
+    "F",
+    "field",
+    "answer",
+    "next_u",
+)
 LEARNER = np.dtype(
     [(name, np.int64) for name in (*METHODS, *_ARRAYS, *_TRANSFORM, *_SEEN_ARRAYS, *_INTEGERS, *_OF_LEAD)]
     + [(name, np.float64) for name in ("decay", *_NOTES)],  # decay is γ/N
