@@ -52,18 +52,36 @@ CASES = {
     "with `update_weights`, `measured_weights` or `transform_input`": rules(
         "logistic+centred", "probit+standardised", "bayes+averaged"
     ),
+    "with a matrix memory": rules("kalman", "rls"),
+    "a `DeltaRule` of one unit": rules("lms"),
+    "with hidden units": [
+        {"rule": "backprop", "problem": Problem(N=100, regression=True, teachers=2, target="erf", bias=bias)}
+        for bias in (0, 0.5)
+    ],
     "entries ±1, noise, schedules": [{"problem": Problem(N=100, noise=0.1), "eta": lambda t: 1 / (1 + t)}],
     "Gaussian inputs, drift, decay": [
         {"problem": Problem(N=100, inputs="gaussian")},
         {"problem": Problem(N=100, drift=0.1)},
         {"weight_decay": 0.1},
     ],
+    "a spectrum or clusters": [
+        {"problem": Problem(N=100, inputs=pblab.Gaussian(centres=[[1], [-1]]))},
+        {"problem": Problem(N=100, inputs=pblab.Gaussian(spectrum=lambda k: 1 / k**2))},
+    ],
+    "inputs from a function": [{"problem": Problem(N=100, inputs=lambda z: torch.tanh(z))}],
+    "a target, several teachers, real labels, batches": [
+        {"problem": Problem(N=100, target="wedge")},
+        {"problem": Problem(N=100, teachers=2)},
+        {"problem": Problem(N=100, regression=True), "rule": "lms"},
+        {"problem": Problem(N=1000), "batch": 2},
+    ],
+    "several teachers that drift": [{"problem": Problem(N=100, teachers=2, drift=0.1)}],
     "a given student or teacher": [{"student": np.cos(np.arange(100)) / 7}, {"teacher": np.sin(np.arange(100))}],
     "a finite training set": [
         {"problem": Problem(N=100, training_set=200)},
         {"problem": Problem(N=100, training_set=200, drift=0.1)},
     ],
-    "data": [{"problem": small_data(500, 12)}],
+    "data": [{"problem": small_data(500, 12)}, {"problem": small_data(500, 12), "rule": "lms"}],
 }
 
 

@@ -1,4 +1,4 @@
-"""The equations of the theory on data, in torch for both the curve and its gradient. docs/theory.md has them.
+"""The equations of the theory on data, in torch for both the curve and its gradient. See docs/equations.md.
 
 The student is normal over runs, so each row's field is normal too. The system is stiff, and each mode steps
 exponentially.

@@ -1,4 +1,4 @@
-"""The process that one example of a finite set follows at infinite N, sampled. docs/theory.md has its equations.
+"""The process that one example of a finite set follows at infinite N, sampled. docs/equations.md describes it.
 
 Arrays begin with the axes [2 copies, replicas]. Replicas are independent. The copies take the same visits, but the
 second passes its kicks on to the other examples half as often, so that the error of the step can be removed.
