@@ -1,4 +1,4 @@
-"""The calls that made the folders in `data/format2` and `data/format3`, for each engine, source and kind of rule."""
+"""The calls that made the folders in `data/format2` to `data/format4`, for each engine, source and kind of rule."""
 
 import dataclasses
 
@@ -40,5 +40,24 @@ STORED_WITH_MISTAKES = {
     "finite": lambda t, **out: simulate("hebb", Problem(N=12, training_set=24), t, runs=2, **out),
     "sweep": lambda t, **out: pblab.sweep(
         ["pa", "logistic+adagrad"], t, problem=SAMPLED, figures=False, **QUIET, **out
+    ).curves(1),
+}
+
+CLUSTERS = Problem(N=12, bias=0.3, inputs=pblab.Gaussian(lambda k: 1 / k, [[1], [-1]], [0.3, 0.7]), target="wedge")
+SOFT = Problem(N=12, bias=0.3, teachers=2, target="erf", regression=True, noise=0.1)
+REAL = pblab.Data(SAMPLED.inputs, SAMPLED.inputs[:, 0], regression=True, test=0.2)
+TWO_LAYERS = pblab.load_rule("backprop", units=3, head=0.5)
+SLOWLY = {"eta": 0.3, **QUIET}
+
+STORED_WIDE = {
+    "clusters": lambda t, **out: simulate("logistic", CLUSTERS, t, batch=3, **SLOWLY, **out),
+    "function": lambda t, **out: simulate("hebb", Problem(N=12, inputs=lambda z: z.tanh()), t, **SLOWLY, **out),
+    "units": lambda t, **out: simulate(TWO_LAYERS, SOFT, t, **SLOWLY, **out),
+    "reduced": lambda t, **out: simulate(TWO_LAYERS, SOFT, t, batch=2, engine="reduced", **SLOWLY, **out),
+    "drift": lambda t, **out: simulate("lms", dataclasses.replace(SOFT, drift=0.1), t, **SLOWLY, **out),
+    "matrix": lambda t, **out: simulate("rls", REAL, t, **SLOWLY, **out),
+    "flow": lambda t, **out: simulate("lms", Problem(N=36, regression=True, noise=0.1), t, eta=0.3, runs=2, **out),
+    "sweep": lambda t, **out: pblab.sweep(
+        "lms", t, problem=REAL, split=[0, 1], average=(1, 5), figures=False, **SLOWLY, **out
     ).curves(1),
 }

@@ -48,8 +48,9 @@ def knows_everything(J, u, T, *, t, omega, theta, lambda1, lambda2):
     return (u * T < 0) * (1 + omega * theta) / (1 + t) + 0.1 * torch.tanh(lambda1 - 2 * lambda2)
 
 
-def batch_of(rule, problem, dtype=torch.float64, eta=1.0, device="cpu"):
-    setup = LearningSetup.of(rule, problem, eta, pblab.Start(R=0.3, S=0.3 * (problem.lambda2 or 0)), dtype)
+def batch_of(rule, problem, dtype=torch.float64, eta=1.0, device="cpu", batch=1):
+    start = pblab.Start(R=0.3, S=0.3 * (problem.lambda2 or 0))
+    setup = LearningSetup.of(rule, problem, eta, start, dtype, batch=batch)
     return Batch(setup, 7, range(2), torch.device(device))
 
 

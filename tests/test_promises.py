@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import stored_runs
-from stored_runs import STORED, STORED_WITH_MISTAKES
+from stored_runs import STORED, STORED_WIDE, STORED_WITH_MISTAKES
 from support import QUANTITIES, ROOT, small_data
 
 import pblab
@@ -129,6 +129,19 @@ def test_a_folder_of_format_3_loads_and_resumes(kind, monkeypatch):
         np.testing.assert_allclose(stored.theory.E_t, resumed.theory.E_t[:, :3], rtol=0.02)
     if kind in ("settled", "finite"):
         assert np.isfinite(stored.theory.E_t).all() and bool(stored.theory.meta.get("errors")) == (kind == "finite")
+
+
+@pytest.mark.usefixtures("no_figure")
+@pytest.mark.parametrize("kind", STORED_WIDE)
+def test_a_folder_of_format_4_loads_and_resumes(kind):
+    """Its numbers also pin the streams of clusters, real labels, units and several teachers."""
+    shutil.copytree(ROOT / "tests/data/format4" / kind, "run")
+    stored = pblab.load("run").curves(1) if kind == "sweep" else pblab.load("run")
+    fresh, resumed = STORED_WIDE[kind]([0, 1, 5, 9]), STORED_WIDE[kind]([0, 1, 5, 9], out="run")
+    assert stored.t[-1] == 5 and stored.arrays.keys() == fresh.arrays.keys() and bool(stored.theory) == (kind == "flow")
+    for name, rows in stored.arrays.items():
+        np.testing.assert_array_equal(resumed.arrays[name][:, :-1], rows)
+        np.testing.assert_allclose(resumed.arrays[name], fresh.arrays[name], rtol=1e-6, atol=1e-9, err_msg=name)
 
 
 def simulate_as_release_3(rule, *arguments, **options):

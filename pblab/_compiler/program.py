@@ -49,7 +49,8 @@ OPERATORS: dict[str, Operator] = {
     "le": _comparison("<="),
     "eq": _comparison("=="),
     "ne": _comparison("!="),
-    **{name: _library(name) for name in ("exp", "expm1", "log", "log1p", "erf", "erfc")},
+    "erf": Operator("real(erf({0}))", "libdevice.erf({0})"),
+    **{name: _library(name) for name in ("exp", "expm1", "log", "log1p", "erfc")},
     **{name: _library(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: _library(name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
 }

@@ -1,3 +1,3 @@
 """The vocabulary that every other layer shares. Nothing here imports torch."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

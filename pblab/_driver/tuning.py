@@ -82,18 +82,39 @@ class Search:
     def estimate(self, curves: Curves) -> Estimate:
         return Estimate.at_end(curves, error_name(curves) if self.objective == "E_g" else self.objective, self.span)
 
-    def theory(self, setup: LearningSetup) -> Curves:
+    def theory(self, setup: LearningSetup, method: str = "exact") -> Curves:
         t = counts_with([self.t], self.span, setup.N, self.batch) / setup.N if self.span else np.array([self.t])
-        return solve_setup(setup, t, as_guide=True)
+        return solve_setup(setup, t, method, as_guide=True)
 
     def on_theory(self) -> None:
+        """A remedy slows S. With a memory too, the exact solver can take eight times as long as the flow."""
+        rule = self._unchanged
+        prefers_flow = bool(rule.numbers and rule.vectors) and self.source.has_teacher and not self.source.size
+        result = (self._confirmed_on_flow() if prefers_flow else None) or self._locally("exact")
+        pairs = zip(result.x, self.space.bounds, strict=True)
+        self._warn_of_end([bool(np.isclose(x, bounds).any()) for x, bounds in pairs], result.success)
+
+    def _confirmed_on_flow(self) -> optimize.OptimizeResult | None:
+        """The flow's choice stands if it had a curve for all that it tried, and the exact solver agrees there."""
+        with contextlib.suppress(NoTheory):
+            result = self._locally("flow")
+            chosen = self.best
+            if all(trial.value < self.worst for trial in self.trials):
+                self.trials[:] = [trial._replace(value=self.worst) for trial in self.trials]
+                self._log_errors(self.space, chosen.point[None], lambda setups: [*map(self.theory, setups)])
+                if math.isclose(self.best.value, chosen.value, rel_tol=_SAME_ERROR):
+                    return result
+        self.trials.clear()
+        return None
+
+    def _locally(self, method: str) -> optimize.OptimizeResult:
         """A local search. If its origin has no theory, it begins at the best point of a scan over all the bounds."""
         space = self.space
         reasons = list[str]()
         options = {"initial_tr_radius": 0.5, "final_tr_radius": 0.02, "maxfev": 40 * len(space.axes)}
 
         def solve(setups: Sequence[LearningSetup]) -> list[Curves]:
-            theories = [self.theory(setup) for setup in setups]
+            theories = [self.theory(setup, method) for setup in setups]
             reasons.extend(validity_of(theory).no_theory or "" for theory in theories)
             bar.update()
             return theories
@@ -115,9 +136,7 @@ class Search:
                 tried = f"None of the {len(self.trials)} settings tried, from all over the bounds,"
                 raise NoTheory(f"{tried} has a theory at t = {self.t}. {reasons[0]}")
             first = self.best.point
-            result = optimize.minimize(log_error, first, method="COBYQA", bounds=space.bounds, options=options)
-        at_bounds = [bool(np.isclose(x, bounds).any()) for x, bounds in zip(result.x, space.bounds, strict=True)]
-        self._warn_of_end(at_bounds, result.success)
+            return optimize.minimize(log_error, first, method="COBYQA", bounds=space.bounds, options=options)
 
     def on_simulations(self, simulate: Simulate, seed: int) -> None:
         """Differential evolution needs no smoothness, and its generations can share their examples."""

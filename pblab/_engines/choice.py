@@ -11,6 +11,7 @@ from pblab._engines.batch import Batch
 from pblab._engines.cpu.fused import Fused
 from pblab._engines.cpu.on_matrix import DenseOnBlocks, DenseOnData
 from pblab._engines.cpu.on_model import DenseOnModel
+from pblab._engines.cpu.packed_units import PackedUnits
 from pblab._engines.cpu.reduced import Reduced
 from pblab._engines.cpu.reduced_units import ReducedUnits
 from pblab._engines.cuda.gpu import FusedOnGPU
@@ -21,6 +22,7 @@ AUTO = "auto"
 ENGINES: tuple[type[Engine], ...] = (
     FusedOnGPU,
     Fused,
+    PackedUnits,
     DenseOnModel,
     DenseOnData,
     DenseOnBlocks,

@@ -12,7 +12,7 @@ ACCURACY = 1e-3  # relative, that an estimate of the error must show. The errors
 _SMALL_ERROR = 1e-3  # below this it may keep its absolute accuracy,
 _MOST_SLACK = 10  # until that is so many times the relative one
 _NUMBERS_AT_ONCE = 2**18  # whose temporaries stay in the cache
-_BISECTIONS = 16  # a jump or a multiple root is then good to 1e-5 of the bracket. The secant mends a simple one
+BISECTIONS = 16  # a jump or a multiple root is then good to 1e-5 of the bracket. The secant mends a simple one
 
 
 class Fields(NamedTuple):
@@ -64,10 +64,15 @@ def allowed_for(errors: Floats) -> Floats:
 
 
 def roots_between(
-    function: Callable[[Floats], Floats], low: Floats, high: Floats, at_low: Floats, at_high: Floats
+    function: Callable[[Floats], Floats],
+    low: Floats,
+    high: Floats,
+    at_low: Floats,
+    at_high: Floats,
+    bisections: int = BISECTIONS,
 ) -> Floats:
     """Where a function changes its sign in each bracket. It may have a jump there, and 0 counts as positive."""
-    for _ in range(_BISECTIONS):
+    for _ in range(bisections):
         middle = (low + high) / 2
         value = function(middle)
         is_below = (value >= 0) == (at_low >= 0)

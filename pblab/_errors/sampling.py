@@ -13,7 +13,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from pblab._core.validation import Floats
-from pblab._errors.fields import Fields, allowed_for, parts_of, roots_between
+from pblab._errors.fields import BISECTIONS, Fields, allowed_for, parts_of, roots_between
 
 _REPLICATES = 8
 _FIRST_POINTS = 128  # in each replicate
@@ -21,6 +21,7 @@ _CAUTION = 1.5  # on a standard error from so few replicates
 # Doublings, for real labels and for ±1. Hidden units stop at about 1%, which differs from run to run.
 _MOST_DOUBLINGS = {True: 11, False: 8}
 _MOST_WITH_UNITS = {True: 4, False: 1}
+_BISECTIONS_WITH_UNITS = 7  # after which a secant is good to 1e-5. The checks take out what is left
 _CELLS = 8  # of equal chance along a line. Each may hold one change of sign; any further ones are found by chance
 _EDGES = np.concatenate([[-7.0], special.ndtri(np.arange(1, _CELLS) / _CELLS), [7.0]])
 _STEADYING = 0.05  # of a fixed direction in the line's, for an output that has no mean slope
@@ -118,17 +119,23 @@ def _signs_along(
     fields: Fields, function: Callable[[Fields, Floats], Floats], own: slice, roots: Floats, z: Floats, checks: Floats
 ) -> tuple[Any, ...]:
     """As [cases, lines, cells]: the sign before and after each cell, its share before the change, and at its check."""
-    base = fields.mean[:, None, own] + z @ roots[:, own, :-1].mT
-    direction = roots[:, own, -1]
+    # The fields' axis is the slowest in memory, since torch sums a short fast one five times as slowly.
+    base = np.ascontiguousarray((fields.mean[:, own, None] + roots[:, own, :-1] @ z.T).swapaxes(0, 1))
+    direction = np.ascontiguousarray(roots[:, own, -1].T)
     places = np.concatenate([np.tile(_EDGES, (len(z), 1)), checks], 1)
-    points = np.stack([base[..., k, None] + direction[:, k, None, None] * places for k in range(base.shape[2])], -1)
-    values = function(fields, points.reshape(len(base), -1, base.shape[2])).reshape(points.shape[:3])
+    points = (base[..., None] + direction[..., None, None] * places).reshape(*direction.shape, -1)
+    values = function(fields, np.moveaxis(points, 0, -1)).reshape(len(roots), *places.shape)
     before, after, checked = values[..., :_CELLS] >= 0, values[..., 1 : _CELLS + 1] >= 0, values[..., _CELLS + 1 :] >= 0
     turns = np.ones(before.shape)
     cases, lines, cells = np.nonzero(before != after)
     if cases.size:
-        crossing, origin, along = fields.at(cases), base[cases, lines], direction[cases]
+        crossing, origin, along = (
+            fields.at(cases),
+            np.ascontiguousarray(base[:, cases, lines]),
+            direction.take(cases, 1),
+        )
         ends = (_EDGES[cells], _EDGES[cells + 1], values[cases, lines, cells], values[cases, lines, cells + 1])
-        found = roots_between(lambda x: function(crossing, (origin + x[:, None] * along)[:, None])[:, 0], *ends)
+        bisections = _BISECTIONS_WITH_UNITS if fields.judge.setup.K > 1 else BISECTIONS
+        found = roots_between(lambda x: function(crossing, (origin + x * along).T[:, None])[:, 0], *ends, bisections)
         turns[cases, lines, cells] = special.ndtr(found) * _CELLS - cells
     return before, after, turns, checked

@@ -238,7 +238,7 @@ class CallableRule:
     def tensors(self, values: Mapping[str, Floats], method: str) -> dict[str, Tensor]:
         real = np.float32 if self.dtype == torch.float32 else np.float64
         dtypes = {name: np.int64 if name == "cluster" else real for name in self.takes(method)}
-        return {name: torch.from_numpy(np.array(values[name], dtype, order="C")) for name, dtype in dtypes.items()}
+        return {name: torch.from_numpy(np.array(values[name], dtype)) for name, dtype in dtypes.items()}
 
     def takes(self, method: str) -> tuple[str, ...]:
         example = (*EXAMPLE_INPUTS, "output") if self.is_delta else EXAMPLE_INPUTS

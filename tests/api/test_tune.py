@@ -162,3 +162,11 @@ def test_the_command(cli):
     for flags, words in (("--eta 1:2:3", "LOW:HIGH"), ("--vary gian", "Did you mean 'gain'")):
         status, _, err = cli(f"tune logistic {flags}")
         assert status == 2 and words in err
+
+
+@pytest.mark.slow
+def test_a_choice_on_the_flow_is_the_exact_solvers_too():
+    problem = pblab.Problem(bias=0.8, lambda2=0.287)
+    best = tune("bayes+centred", problem, 10)
+    below, at, above = (pblab.theory.solve(best.rule, problem, [10], eta=best.eta * k).E_g[0, 0] for k in (0.9, 1, 1.1))
+    assert best.E_g == at < min(below, above)

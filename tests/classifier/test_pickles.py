@@ -83,6 +83,14 @@ def test_the_earlier_default_keeps_its_answers_and_its_rule():
     assert_same_model(old.fit(X, Y), clone(old).fit(X, Y))
 
 
+def test_format_2_carries_on():
+    """Release 0.4 made it from the first 70 rows."""
+    old = pickle.loads((ROOT / "tests/data/format4/classifier.pickle").read_bytes()).partial_fit(X[70:], Y[70:])
+    new = Classifier(shuffle=False).fit(X, Y)
+    np.testing.assert_allclose(old.predict_proba(X), new.predict_proba(X), rtol=1e-8)
+    assert (old.seen_, old.mistakes_) == (new.seen_, new.mistakes_)
+
+
 def test_format_1_has_the_probabilities_of_its_mistakes():
     old = of_format_1()[0]
     found = old.predict_proba(X)

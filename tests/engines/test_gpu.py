@@ -109,6 +109,20 @@ def test_the_torch_loop_never_reads_from_its_device(rule):
     assert all(rows.is_meta and rows.shape == (2, 2) for rows in records.values()) and engine.student.is_meta
 
 
+@pytest.mark.parametrize(
+    ("rule", "settings", "batch"),
+    [
+        ("lms", {"regression": True, "noise": 0.1}, 2),
+        ("rls", {"regression": True}, 1),
+        ("logistic", {"inputs": pblab.Gaussian(lambda k: 1 / k, centres=[[1], [-1]]), "target": "wedge"}, 1),
+        (pblab.load_rule("backprop+centred", head=1.0), {"teachers": 2, "target": "erf", "drift": 0.1}, 2),
+    ],
+)
+def test_nor_does_it_on_a_wider_problem(rule, settings, batch):
+    engine = TorchEngine(batch_of(rule, pblab.Problem(N=200, bias=0.5, **settings), device="meta", batch=batch))
+    assert all(rows.is_meta for rows in engine.learn_through(0, np.array([0, 4]))[0].values())
+
+
 def test_a_rule_that_needs_the_host_is_refused_on_a_device():
     with pytest.raises(ValueError, match=r"cannot run on meta.*Use the CPU"):
         TorchEngine(batch_of(lambda J, u, T: torch.from_numpy(u.numpy()), SMALL, device="meta"))

@@ -23,7 +23,7 @@ from pblab._rule.validated import ValidatedRule
 
 def functions_of(program):
     """The rule and its interval form, run by Python on NumPy's numbers."""
-    names = {"math": math, "np": np, "real": np.float64}
+    names = {"math": math, "np": np, "real": np.float64, "erf": math.erf}
     exec(interval_source(program), names)
 
     def forward(values):

@@ -60,6 +60,9 @@ SETTINGS = {
     "units": (two_layers(head=0.5), SOFT, {"weight_decay": 0.1}),
     "units, batch": (two_layers(head=0.5, activation="relu"), SOFT, {"batch": 3, "weight_decay": 0.1}),
     "units, signs": (two_layers(), wide(inputs=CLUSTERS, noise=0.1, training_set=40), {}),
+    "matrix": ("rls", wide(regression=True, noise=0.1), {}),
+    "units on bits": (two_layers(head=0.5, activation="relu"), wide(teachers=2, training_set=90, noise=0.1), {}),
+    "wedge on bits": ("optimal", wide(target="wedge", noise=0.1), {"start": Start(R=0.3)}),
     "data": ("lms", real_data(test=0.25, intercept=True), {"batch": 3}),
     "units on data": (two_layers("+robust", head=1.0), real_data(test=0.25), {}),
     "units on classes": (two_layers("+momentum", units=12), small_data(test=0.25), {"batch": 2}),
@@ -79,7 +82,7 @@ def test_every_remedy_takes_units_and_batches(remedy, batch):
     assert_engines_agree(two_layers(f"+{remedy}", head=0.3), SOFT, TIMES, runs=2, eta=0.05, batch=batch)
 
 
-@pytest.mark.parametrize("name", ["clusters", "units, batch", "function"])
+@pytest.mark.parametrize("name", ["clusters", "units, batch", "function", "units on bits"])
 def test_so_they_do_in_float32(name):
     rule, problem, options = SETTINGS[name]
     assert_engines_agree(rule, problem, TIMES, runs=2, eta=0.3, dtype="float32", **options)

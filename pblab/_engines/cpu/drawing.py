@@ -15,7 +15,7 @@ from pblab._engines.cpu.cache import compiled
 from pblab._engines.cpu.loops import CLUSTER, TIME, Settings, Y, apart, array_at, call, doubles_at, inlined
 from pblab._engines.cpu.overlaps import dot, four_dots
 from pblab._engines.cpu.packed import Bits, Page, draw, input_on, page_for
-from pblab._engines.cpu.rows import Rows, address_of
+from pblab._engines.cpu.rows import IN_TURN, Rows, address_of
 from pblab._engines.cpu.vectors import add_where, filled, lane_numbers, lanes, prefer_wide_vectors, store
 from pblab._sources.law import made_inputs
 from pblab._sources.normals import label_noise, normal_pair
@@ -43,7 +43,7 @@ class Room(NamedTuple):
     page: Page
     normals: Normals
     clusters: Integers  # of each row
-    fields: Floats  # the teachers', for each row
+    fields: Floats  # [teachers, rows]
 
 
 def drawing_of(batch: Batch, made: Floats | None = None) -> Drawing:
@@ -88,7 +88,7 @@ def normals_for(width: int) -> Normals:
 @register_jitable
 def drawing_room(N: int, width: int) -> Room:
     page = page_for(N)
-    return Room(page, normals_for(width), np.zeros(page.examples, np.int64), np.zeros((page.examples, MAX_UNITS)))
+    return Room(page, normals_for(width), np.zeros(page.examples, np.int64), np.zeros((MAX_UNITS, IN_TURN)))
 
 
 @apart
@@ -192,11 +192,30 @@ def label_rows(
     for m in range(len(teachers)):
         for k in range(0, count - 3, 4):  # so that a teacher is read once for four
             four = four_dots(teachers[m], array_at(address_of(rows, k), rows.entries, 4 * rows.width))
-            fields[k, m], fields[k + 1, m], fields[k + 2, m], fields[k + 3, m] = four
+            fields[m, k], fields[m, k + 1], fields[m, k + 2], fields[m, k + 3] = four
         for k in range(count - count % 4, count):
-            fields[k, m] = dot(teachers[m], array_at(address_of(rows, k), rows.entries, rows.width))
-    for k in range(count):
-        for m in range(len(teachers)):
-            values[m, Y] = fields[k, m] if abs(fields[k, m]) > settings.tie else 0.0
-        clean = target_of(target, values, (step + k) / settings.N, room.clusters[k])
-        rows.labels[k] = label_of(clean, label_noise(stream, run, room.page.chosen[k]), settings.regression)
+            fields[m, k] = dot(teachers[m], array_at(address_of(rows, k), rows.entries, rows.width))
+    label_page(settings, stream, target, values, run, step, room.page, fields, room.clusters, rows.labels[:count])
+
+
+@inlined
+def label_page(
+    settings: Settings,
+    stream: Stream,
+    target: int,
+    values: Floats,
+    run: int,
+    step: int,
+    page: Page,
+    fields: Floats,
+    clusters: Integers,
+    labels: Floats,
+) -> None:
+    """Its first examples, from their fields [teachers, examples]."""
+    for k in range(labels.size):
+        labels[k] = label_noise(stream, run, page.chosen[k])
+    for k in range(labels.size):
+        for m in range(len(values)):
+            values[m, Y] = fields[m, k] if abs(fields[m, k]) > settings.tie else 0.0
+        clean = target_of(target, values, (step + k) / settings.N, clusters[k])
+        labels[k] = label_of(clean, labels[k], settings.regression)

@@ -16,7 +16,7 @@ from pblab._core.step import step_of
 from pblab._core.support import Support
 from pblab._core.validation import Arrays, Integers
 from pblab._engines.base import ALIVE
-from pblab._engines.batch import MAX_LANES, Batch, Weights
+from pblab._engines.batch import Batch, Weights
 from pblab._engines.cpu.loops import (
     SCALE,
     Learner,
@@ -38,7 +38,7 @@ from pblab._engines.cpu.measuring import Space
 from pblab._engines.cpu.native import Native
 from pblab._engines.cpu.native_rule import interval_address
 from pblab._engines.cpu.overlaps import order_parameters
-from pblab._engines.cpu.packed import Page, add_input, input_on, masked_sums, offset_padding, page_for
+from pblab._engines.cpu.packed import Page, add_input, input_on, masked_sums, offset_padding, padding_of, page_for
 from pblab._engines.cpu.sketch import (
     Labeller,
     Sketch,
@@ -173,9 +173,7 @@ def _loop(
 ) -> None:
     width = teachers.shape[1]
     page = page_for(settings.N)
-    padding = np.zeros(MAX_LANES, teachers.dtype)
-    for i in range(settings.N, width):
-        padding[i - width] = 1
+    padding = padding_of(settings.N, teachers[0])
     sketched_students = table.shape[1] if settings.N <= _LARGEST_SKETCHED else 0
     room = room_for(sketched_students + 1, width)  # the last is the teacher's
 

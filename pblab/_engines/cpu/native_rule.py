@@ -30,6 +30,7 @@ from pblab._core.validation import Floats
 from pblab._engines.base import is_same, program_of, require_same
 from pblab._engines.batch import aligned, padded_width
 from pblab._engines.cpu.cache import cached, digest
+from pblab._engines.cpu.erf import erf
 from pblab._engines.cpu.matrices import add_outer, matrix_rows, memory_rows, memory_views, multiply
 from pblab._engines.cpu.vectors import accumulate, prefer_wide_vectors
 from pblab._rule import probes
@@ -148,7 +149,7 @@ def _compile(method: str, source: str, real: str, folder: Path | None) -> Any:
         file.write_text(source)
     namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np, "real": getattr(np, real)}
     namespace |= {"accumulate": accumulate, "prefer_wide_vectors": prefer_wide_vectors}
-    namespace |= {each.__name__: each for each in (add_outer, matrix_rows, multiply)}
+    namespace |= {each.__name__: each for each in (add_outer, erf, matrix_rows, multiply)}
     exec(compile(source, str(file), "exec"), namespace)
     function = namespace["rule" if method == "forward" else method]
     function.__qualname__ = f"rule_{digest(real + source)}"  # its symbol must differ from every other rule's

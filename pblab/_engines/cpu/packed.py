@@ -166,6 +166,14 @@ def masked_sums(weights: Weights, page: Page, index: int) -> tuple[Any, Any]:
     return total(sums), total(next_sums)
 
 
+@register_jitable
+def padding_of(N: int, like: Weights) -> Weights:
+    padding = np.zeros(MAX_LANES, like.dtype)
+    for i in range(N, like.size):
+        padding[i - like.size] = 1
+    return padding
+
+
 @inlined
 def offset_padding(weights: Weights, bits: Bits, step: float, padding: Weights) -> None:
     """So that the weights past N are 0 again once step·ξ has been added. `padding` marks them among the last."""

@@ -1,6 +1,6 @@
 """LLVM's portable vectors, for Numba. A loop over packed bits is not one that the compiler vectorises by itself.
 
-Vectors take the operators + − * & | ^ << >>, with a scalar on either side.
+Vectors take the operators + − * / & | ^ << >>, with a scalar on either side.
 """
 
 import operator
@@ -15,7 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from pblab._engines.cpu.cache import target
 
 HAS_MASK_REGISTERS = "+avx512f" in target()[2]
-ROW_LENGTH = 8  # for `gather_rows`. It divides the lanes of every vector
+ROW_LENGTH = 8  # for `load_row` and `gather_rows`. It divides the lanes of every vector
 
 _INT32 = ir.IntType(32)
 _INT64 = ir.IntType(64)
@@ -82,6 +82,7 @@ def _define(function: Any, on_integers: str, on_floats: str = "") -> None:
 _define(operator.add, "add", "fadd")
 _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
+_define(operator.truediv, "", "fdiv")
 _define(operator.and_, "and_")
 _define(operator.or_, "or_")
 _define(operator.xor, "xor")
@@ -126,6 +127,18 @@ def load(typing: Any, array: Any, index: Any) -> Any:
         return builder.load(_pointer(context, builder, array, args[0], args[1], element), align=2)
 
     return _vector_of(array)(array, types.int64), code
+
+
+@intrinsic
+def load_row(typing: Any, array: Any, row: Any) -> Any:
+    """Of an array [rows, ROW_LENGTH], as a short vector."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_value_type(signature.return_type)
+        index = builder.mul(args[1], _INT64(ROW_LENGTH))
+        return builder.load(_pointer(context, builder, array, args[0], index, element), align=2)
+
+    return Vector(array.dtype, ROW_LENGTH)(array, types.int64), code
 
 
 @intrinsic
@@ -220,10 +233,31 @@ def largest(typing: Any, vector: Any) -> Any:
     return vector.dtype(vector), code
 
 
+def _builtin(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(vectors)), name)
+    return builder.call(function, vectors)
+
+
 def _multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
-    name = f"llvm.fmuladd.v{addend.type.count}{addend.type.element.intrinsic_name}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(addend.type, [addend.type] * 3), name)
-    return builder.call(function, [first, second, addend])
+    return _builtin(builder, "fmuladd", first, second, addend)
+
+
+@intrinsic
+def root(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda _, builder, __, args: _builtin(builder, "sqrt", *args)
+
+
+@intrinsic
+def where_positive(typing: Any, test: Any, vector: Any, otherwise: Any) -> Any:
+    """The vector in the lanes where `test` is above 0, and a number in the others."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_positive = builder.fcmp_ordered(">", args[0], args[0].type(None))
+        return builder.select(is_positive, args[1], _broadcast(context, builder, args[2], otherwise, vector))
+
+    return vector(test, vector, otherwise), code
 
 
 @intrinsic
