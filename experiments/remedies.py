@@ -46,7 +46,8 @@ def main() -> None:
 
     def scaled(rows: list[dict[str, Any]], rule: str, column: str) -> np.ndarray:
         """The values at each bias, and their standard errors."""
-        return scale * np.array([(row[column], row[f"{column}_sem"]) for row in rows if row["rule"] == rule], float).T
+        pairs = [(row[column], row[f"{column}_sem"]) for row in rows if row["rule"] == rule]
+        return np.asarray(scale * np.array(pairs, float).T)
 
     figure, grid = experiment.figure(columns=2, rows=2)
     *panels, last = grid.flat
