@@ -26,7 +26,6 @@ STEADY = "probit+standardised"
 LAST_LABEL = "the last label"
 WITH_PROBABILITIES = (OURS, "river", "Vowpal Wabbit")
 RULES = [rule + remedy for remedy in ("", "+standardised") for rule in ("logistic+adagrad", "pa", "arow", "probit")]
-RULES.append(OURS)
 # A tuned learner has its default and these six tries, and the best is chosen afterwards for each set.
 PRIORS = (0.5, 1.5, 15, 50, 150, 500)
 RATES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
@@ -163,8 +162,9 @@ def log_loss(answers: np.ndarray, rows: Rows) -> float:
 def shares_of_mistakes(experiment: Experiment, name: str, rows: Rows) -> dict[str, float]:
     data = pblab.Data(*rows, scale=False, intercept=True, order="given")
     one_pass = partial(experiment.sweep, times=[data.epoch], problem=data, start=pblab.Start(Q=0), theory=False)
-    shares = {row["rule"]: row["E_online"] for row in one_pass(name, RULES, folders="rules").rows}
-    others = one_pass(f"{name} tuned", OURS, parameters={"prior": PRIORS}).rows
+    default = pblab.load_rule(OURS, **pblab.load_rule("pool").suited_to(rows[0].shape[1]))  # as the classifier has it
+    shares = {row["rule"]: row["E_online"] for row in one_pass(name, [*RULES, default], folders="rules").rows}
+    others = one_pass(f"{name} tuned", default, parameters={"prior": PRIORS}).rows
     shares[f"{OURS}, tuned"] = min(shares[OURS], *(row["E_online"] for row in others))
     for peer, (module, answers) in PEERS.items():
         if importlib.util.find_spec(module):

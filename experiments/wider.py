@@ -109,17 +109,17 @@ def races(scale: int, folder: Path) -> Iterator[dict[str, Job]]:
     """In each, the last is pblab's, and the others are its peers."""
     plain = {"the torch loop": (lambda examples: gpu.torch_loop(examples // RUNS, RUNS, "cpu"), 640)}
     power_law = dataclasses.replace(BIASED, inputs=pblab.Gaussian(spectrum=lambda k: 1 / (k + 10)))
-    yield plain | {"lms": (lab("lms", REAL), 12_800)}
+    yield plain | {"lms": (lab("lms", REAL), 19_200)}
     yield plain | {"a spectrum": (lab("perceptron", power_law), 6400)}
     yield plain | {"drift": (lab("perceptron", dataclasses.replace(BIASED, drift=0.01)), 3200)}
     for units in (2, 8):
         loop = {"its torch loop": (partial(committee_in_torch, units), 320)}
-        yield loop | {f"a committee of {units}": (committee(units), 12_800 // units)}
-        yield loop | {f"a committee of {units}, reduced": (committee(units, 10**9, engine="reduced"), 25_600 // units)}
+        yield loop | {f"a committee of {units}": (committee(units), 6400)}
+        yield loop | {f"a committee of {units}, reduced": (committee(units, 10**9, engine="reduced"), 25_600)}
     if importlib.util.find_spec("sklearn"):
         yield regression_on_data(120 * scale)
-    for N, examples in ((64, 6400), (256, 640)):
-        peers: dict[str, Job] = {"its torch loop": (partial(rls_in_torch, N), examples // 10)}
+    for N, examples in ((64, 19_200), (256, 1280)):
+        peers: dict[str, Job] = {"its torch loop": (partial(rls_in_torch, N), examples // 30)}
         if shutil.which("cc"):
             peers["a C loop"] = (rls_in_c(N, folder), examples)
         yield peers | {f"rls at N = {N}": (lab("rls", dataclasses.replace(REAL, N=N), runs=8), examples)}

@@ -17,6 +17,7 @@ from pblab._engines.cpu.cache import compiled
 from pblab._engines.cpu.dense import measured_vectors, share_first_transform
 from pblab._engines.cpu.dense_rows import learn_rows
 from pblab._engines.cpu.loops import Learner, Settings, inlined, settings_for_rows
+from pblab._engines.cpu.matrices import catch_up_all
 from pblab._engines.cpu.native import first_learners
 from pblab._engines.cpu.native_rule import first_values
 from pblab._engines.cpu.products import fill_products
@@ -64,6 +65,8 @@ def _learn(
         answer = fields.argmax() if len(units) > 1 else int(fields[1] >= 0)
         counts[MISTAKES] += answer != classes[step]
         counts[SEEN] += 1
+    for unit in units:
+        catch_up_all(unit, room.entries, settings.N)
     return True
 
 

@@ -54,7 +54,7 @@ def _learn_transformed(
 ) -> None:
     """For all that have a transform. They keep in step, since they may share its memory."""
     prefer_wide_vectors()
-    parts = 2 + len(learners)
+    parts = 3 + len(learners)
     for k in range(count):
         ask_for_part(rows, count + k, 0, parts, settings.N)
         for unit in learners:
@@ -68,6 +68,7 @@ def _learn_transformed(
             ask_for_part(rows, count + k, 2 + column, parts, settings.N)
             if lead.transformed and lead.units and lead.failed_at == ALIVE:
                 learn_row(settings, learners, column, like, rows, k, begin + k - first, begin + k, False)
+        ask_for_part(rows, count + k, parts - 1, parts, settings.N)
 
 
 @inlined

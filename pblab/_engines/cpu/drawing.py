@@ -7,15 +7,14 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from pblab._core.problem import MAX_UNITS
 from pblab._core.step import label_of
 from pblab._core.validation import Floats, Integers
 from pblab._engines.batch import MAX_LANES, Batch, Weights, padded_width
 from pblab._engines.cpu.cache import compiled
 from pblab._engines.cpu.loops import CLUSTER, TIME, Settings, Y, apart, array_at, call, doubles_at, inlined
-from pblab._engines.cpu.overlaps import dot, four_dots
-from pblab._engines.cpu.packed import Bits, Page, draw, input_on, page_for
-from pblab._engines.cpu.rows import IN_TURN, Rows, address_of
+from pblab._engines.cpu.overlaps import dot
+from pblab._engines.cpu.packed import Bits, Page, add_input, choose, draw, input_on, masked_sums, page_for
+from pblab._engines.cpu.rows import Rows, address_of
 from pblab._engines.cpu.vectors import add_where, filled, lane_numbers, lanes, prefer_wide_vectors, store
 from pblab._sources.law import made_inputs
 from pblab._sources.normals import label_noise, normal_pair
@@ -43,7 +42,17 @@ class Room(NamedTuple):
     page: Page
     normals: Normals
     clusters: Integers  # of each row
-    fields: Floats  # [teachers, rows]
+
+
+class Labelling(NamedTuple):
+    """One run's teachers and target, with room for a page of their fields."""
+
+    teachers: Weights
+    sums: Floats  # of each one's weights
+    target: int
+    values: Floats
+    fields: Floats  # [teachers, examples]
+    clusters: Integers
 
 
 def drawing_of(batch: Batch, made: Floats | None = None) -> Drawing:
@@ -88,7 +97,7 @@ def normals_for(width: int) -> Normals:
 @register_jitable
 def drawing_room(N: int, width: int) -> Room:
     page = page_for(N)
-    return Room(page, normals_for(width), np.zeros(page.examples, np.int64), np.zeros((MAX_UNITS, IN_TURN)))
+    return Room(page, normals_for(width), np.zeros(page.examples, np.int64))
 
 
 @apart
@@ -174,48 +183,51 @@ def target_of(target: int, values: Floats, t: float, cluster: int) -> float:
     return total
 
 
-@inlined
-def label_rows(
-    settings: Settings,
-    stream: Stream,
-    target: int,
-    values: Floats,
-    run: int,
-    step: int,
-    count: int,
-    teachers: Weights,
-    room: Room,
-    rows: Rows,
-) -> None:
-    """Those that have just been drawn, from this step on."""
-    fields = room.fields
-    for m in range(len(teachers)):
-        for k in range(0, count - 3, 4):  # so that a teacher is read once for four
-            four = four_dots(teachers[m], array_at(address_of(rows, k), rows.entries, 4 * rows.width))
-            fields[m, k], fields[m, k + 1], fields[m, k + 2], fields[m, k + 3] = four
-        for k in range(count - count % 4, count):
-            fields[m, k] = dot(teachers[m], array_at(address_of(rows, k), rows.entries, rows.width))
-    label_page(settings, stream, target, values, run, step, room.page, fields, room.clusters, rows.labels[:count])
+@register_jitable
+def labelling_for(teachers: Weights, target: int, first_values: Floats, page: Page) -> Labelling:
+    sums = np.array([add_input(teacher, page, 0, 0.0)[1] for teacher in teachers])
+    fields = np.zeros((len(teachers), page.examples))
+    return Labelling(teachers, sums, target, first_values.copy(), fields, np.zeros(page.examples, np.int64))
 
 
 @inlined
-def label_page(
-    settings: Settings,
-    stream: Stream,
-    target: int,
-    values: Floats,
-    run: int,
-    step: int,
-    page: Page,
-    fields: Floats,
-    clusters: Integers,
-    labels: Floats,
+def _label(
+    settings: Settings, stream: Stream, run: int, step: int, page: Page, labelling: Labelling, labels: Floats
 ) -> None:
-    """Its first examples, from their fields [teachers, examples]."""
+    """The page's first examples, from their fields."""
+    values, fields = labelling.values, labelling.fields
     for k in range(labels.size):
         labels[k] = label_noise(stream, run, page.chosen[k])
     for k in range(labels.size):
         for m in range(len(values)):
             values[m, Y] = fields[m, k] if abs(fields[m, k]) > settings.tie else 0.0
-        clean = target_of(target, values, (step + k) / settings.N, clusters[k])
+        clean = target_of(labelling.target, values, (step + k) / settings.N, labelling.clusters[k])
         labels[k] = label_of(clean, labels[k], settings.regression)
+
+
+@inlined
+def label_rows(
+    settings: Settings, stream: Stream, run: int, step: int, count: int, room: Room, labelling: Labelling, rows: Rows
+) -> None:
+    """Those that have just been drawn, from this step on."""
+    for k in range(count):
+        labelling.clusters[k] = room.clusters[k]
+        for m, teacher in enumerate(labelling.teachers):
+            labelling.fields[m, k] = dot(teacher, array_at(address_of(rows, k), rows.entries, rows.width))
+    _label(settings, stream, run, step, room.page, labelling, rows.labels[:count])
+
+
+@apart
+def draw_and_label(
+    settings: Settings, stream: Stream, run: int, first: int, last: int, page: Page, labelling: Labelling
+) -> int:
+    """As many inputs ±1 from `first` up to `last` as the page holds. Returns where they end."""
+    count = min(page.examples, last - first)
+    choose(stream, run, first, count, page)
+    draw(stream, run, count, page)
+    for m, teacher in enumerate(labelling.teachers):
+        for k in range(0, count, 2):
+            for n, masked in enumerate(masked_sums(teacher, page, k)):
+                labelling.fields[m, k + n] = 2 * masked - labelling.sums[m]
+    _label(settings, stream, run, first, page, labelling, page.labels[:count])
+    return first + count

@@ -58,6 +58,8 @@ _INTEGERS = (
     "is_delta",
     "shared_input",
     "has_looked_ahead",
+    "matrices",
+    "first_matrix",
 )
 _OF_LEAD = ("units", "against_the_rest", "own_class")  # with the second, a label is a class, and its own is +1
 # A loop's own, which last for one call.

@@ -13,6 +13,7 @@ from pblab._engines.base import ALIVE, FEWEST_EXAMPLES, Engine, Records, program
 from pblab._engines.batch import Batch, addresses
 from pblab._engines.cpu.cache import compiled
 from pblab._engines.cpu.loops import LEARNER, MISTAKES, RECORDS, settings_of
+from pblab._engines.cpu.matrices import first_matrix
 from pblab._engines.cpu.measuring import Snapshots, Space, measure, needs_snapshots
 from pblab._engines.cpu.native_rule import first_values, native_rule
 from pblab._rule.rule import GEOMETRY_INPUTS
@@ -45,6 +46,8 @@ def first_learners(rule: ValidatedRule, values: Floats) -> NDArray[Any]:
     learners["units"] = 1
     learners["is_delta"] = rule.is_delta
     learners["numbers"] = len(rule.numbers)
+    learners["matrices"] = len(rule.matrices)
+    learners["first_matrix"] = first_matrix(rule)
     learners["shared_numbers"] = len(rule.shared_numbers)
     learners["reads_geometry"] = program.reads(*GEOMETRY_INPUTS)
     learners["reads_theta"] = program.reads("theta")

@@ -29,9 +29,17 @@ from pblab._core.support import Unsupported
 from pblab._core.validation import Floats
 from pblab._engines.base import is_same, program_of, require_same
 from pblab._engines.batch import aligned, padded_width
-from pblab._engines.cpu.cache import cached, digest
+from pblab._engines.cpu.cache import cached, compiled, digest
 from pblab._engines.cpu.erf import erf
-from pblab._engines.cpu.matrices import add_outer, matrix_rows, memory_rows, memory_views, multiply
+from pblab._engines.cpu.matrices import (
+    add_outer,
+    catch_up_one,
+    first_matrix,
+    matrix_rows,
+    memory_rows,
+    memory_views,
+    multiply,
+)
 from pblab._engines.cpu.vectors import accumulate, prefer_wide_vectors
 from pblab._rule import probes
 from pblab._rule.contract import all_probes, outputs, probes_for
@@ -187,6 +195,9 @@ def native_outputs(rule: ValidatedRule, method: str, function: Any, inputs: dict
     for row, own in zip(values, vectors, strict=True):
         arrays = (row, own[0], own[1], own[len(plain) :], own[2:])
         results.append(function.ctypes(*map(pointer_of, arrays), N, padded_width(N)))
+        if rule.matrices:
+            arguments = (own[len(plain) :], first_matrix(rule), N)
+            compiled(catch_up_one, arguments)(*arguments)
     found |= views
     returned = {
         "transform_input": {"xi": found["student"]},

@@ -13,11 +13,13 @@ from pblab._engines.cpu.dense_rows import learn_rows, record_all
 from pblab._engines.cpu.drawing import (
     Drawing,
     Normals,
+    draw_and_label,
     draw_normals,
     draw_rows,
     drawing_of,
     drawing_room,
     label_rows,
+    labelling_for,
     made_for,
     unpack,
 )
@@ -70,19 +72,19 @@ def _loop(
     prefer_wide_vectors()
     drifts = settings.drift.sine != 0
     is_perceptron = teachers.shape[1] == 1 and not (target or settings.regression)
-    # Inputs ±1 that a fixed perceptron labels are drawn and labelled a page at a time, as in the packed loop.
-    paged = is_perceptron and not (settings.gaussian or drifts)
-    one_at_a_time = drifts or (table.shape[1] == 1 and (paged or settings.gaussian))
+    # Inputs ±1 of fixed teachers are drawn and labelled a page at a time, as in the loops on bits.
+    paged = not (settings.gaussian or drifts)
+    one_at_a_time = drifts or (table.shape[1] == 1 and (is_perceptron or settings.gaussian))
     rows = rows_for(mean_input, 1 if one_at_a_time else IN_TURN, DRAWN)
     room = drawing_room(settings.N, rows.width)
     for_sketch = room_for(1, rows.width)[0]
-    values = first_values.copy()
 
     for place in range(runs.size):
         teacher = teachers[place, 0]
         run = runs[place]
-        sketch = first_sketch(for_sketch, teacher if paged else teacher[:0])
+        sketch = first_sketch(for_sketch, teacher if paged and is_perceptron else teacher[:0])
         labeller = Labeller(teacher, teacher.astype(np.float64).sum(), sketch, settings.tie)
+        labelling = labelling_for(labellers[place], target, first_values, room.page)
         example = page_first = page_end = first
         for stop in range(stops.size):
             while example < stops[stop]:
@@ -90,7 +92,10 @@ def _loop(
                 if paged:
                     if example == page_end:
                         page_first = example
-                        page_end = fill_page(stream, run, example, stops[-1], room.page, labeller)
+                        if is_perceptron:
+                            page_end = fill_page(stream, run, example, stops[-1], room.page, labeller)
+                        else:
+                            page_end = draw_and_label(settings, stream, run, example, stops[-1], room.page, labelling)
                     count = min(count, page_end - example)
                     for k in range(count):
                         unpack(
@@ -102,7 +107,7 @@ def _loop(
                 else:
                     choose(stream, run, example, count, room.page)
                     draw_rows(settings, stream, drawing, run, centres[place], example - first, count, room, rows)
-                    label_rows(settings, stream, target, values, run, example, count, labellers[place], room, rows)
+                    label_rows(settings, stream, run, example, count, room, labelling, rows)
                 learn_rows(settings, table[place], teacher, mean_input, rows, first, example, count)
                 for m in range(teachers.shape[1] if drifts else 0):
                     draw_normals(stream.drift_key, run, example, m, settings.N, room.normals)

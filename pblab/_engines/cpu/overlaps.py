@@ -16,21 +16,6 @@ def dot(first: Weights, second: Weights) -> float:
     return result
 
 
-@inlined
-def four_dots(vector: Weights, rows: Weights) -> tuple[float, float, float, float]:
-    """With four rows of its size, one after another. Each is `dot` to the bit."""
-    size = vector.size
-    first = second = third = fourth = filled(vector, 0)
-    for k in range(size // lanes(vector)):
-        i = k * lanes(vector)
-        own = load(vector, i)
-        first = add_product(first, own, load(rows, i))
-        second = add_product(second, own, load(rows, size + i))
-        third = add_product(third, own, load(rows, 2 * size + i))
-        fourth = add_product(fourth, own, load(rows, 3 * size + i))
-    return total(first), total(second), total(third), total(fourth)
-
-
 @apart
 def order_parameters(student: Weights, teacher: Weights, bias: float) -> tuple[float, float, float, float]:
     """Q, R, S and |J − RB|, in float64."""

@@ -6,15 +6,13 @@ It has no sketch, since rules for real labels move on every example.
 import math
 from typing import Any
 
-import numpy as np
-
 from pblab._core.step import step_of
 from pblab._core.support import GIVEN_STUDENTS, LABELS, SCALAR_RULES, Support
 from pblab._core.validation import Floats, Integers
 from pblab._engines.base import ALIVE
 from pblab._engines.batch import Batch, Weights
 from pblab._engines.cpu.dense import LIMIT
-from pblab._engines.cpu.drawing import label_page
+from pblab._engines.cpu.drawing import draw_and_label, labelling_for
 from pblab._engines.cpu.loops import (
     Learner,
     Settings,
@@ -38,24 +36,13 @@ from pblab._engines.cpu.overlaps import order_parameters
 from pblab._engines.cpu.packed import (
     Page,
     add_input,
-    choose,
-    draw,
     input_on,
     masked_sum,
-    masked_sums,
     offset_padding,
     padding_of,
     page_for,
 )
 from pblab._sources.stream import Stream
-
-
-@apart
-def _take_fields(teacher: Weights, whole: float, page: Page, count: int, fields: Floats) -> None:
-    """`whole` is the sum of its weights."""
-    for k in range(0, count, 2):
-        first, second = masked_sums(teacher, page, k)
-        fields[k], fields[k + 1] = 2 * first - whole, 2 * second - whole
 
 
 @apart
@@ -119,15 +106,10 @@ def _loop(
 ) -> None:
     page = page_for(settings.N)
     padding = padding_of(settings.N, teachers[0, 0])
-    fields = np.zeros((teachers.shape[1], page.examples))
-    sums = np.zeros(len(fields))
-    clusters = np.zeros(page.examples, np.int64)
-    values = first_values.copy()
 
     for place, run in enumerate(runs):
         teacher = teachers[place, 0]
-        for m in range(sums.size):
-            _, sums[m], _ = add_input(teachers[place, m], page, 0, 0.0)
+        labelling = labelling_for(teachers[place], target, first_values, page)
         units = table[place].copy()  # or two threads would write to one cache line on every example
         for unit in units:
             unit.Q, unit.sum, _ = add_input(array_at(unit.student, teacher, teacher.size), page, 0, 0.0)
@@ -135,15 +117,8 @@ def _loop(
         for stop in range(stops.size):
             while example < stops[stop]:
                 if example == page_end:
-                    count = min(page.examples, stops[-1] - example)
-                    page_first, page_end = example, example + count
-                    choose(stream, run, example, count, page)
-                    draw(stream, run, count, page)
-                    for m in range(len(fields)):
-                        _take_fields(teachers[place, m], sums[m], page, count, fields[m])
-                    label_page(
-                        settings, stream, target, values, run, example, page, fields, clusters, page.labels[:count]
-                    )
+                    page_first = example
+                    page_end = draw_and_label(settings, stream, run, example, stops[-1], page, labelling)
                 end = min(page_end, stops[stop])
                 for column, lead in enumerate(units):
                     if lead.units:
