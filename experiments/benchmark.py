@@ -194,7 +194,8 @@ def scaling(experiment: Experiment, panels: Any, scale: int, repeats: int) -> No
             f"{size:,}: {cost:,.0f} ns, {peak:.1f} MiB" for size, cost, peak in zip(x, costs, peaks, strict=True)
         )
         experiment.report(f"against {name}: {rows}")
-    panels[0].legend()
+    panels[0].set_ylim(top=1e8)  # room for the legend
+    panels[0].legend(loc="upper left")
 
 
 def waits(experiment: Experiment) -> None:
