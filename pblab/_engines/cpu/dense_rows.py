@@ -16,6 +16,7 @@ from pblab._engines.cpu.loops import (
     offer_geometry,
     record,
 )
+from pblab._engines.cpu.matrices import catch_up_all
 from pblab._engines.cpu.overlaps import order_parameters
 from pblab._engines.cpu.rows import IN_PLACE, Rows, address_of, ask_for_part
 from pblab._engines.cpu.vectors import prefer_wide_vectors
@@ -101,8 +102,9 @@ def learn_rows(
 def record_all(
     settings: Settings, learners: Learner, teacher: Weights, mean_input: Weights, rows: Rows, stop: int
 ) -> None:
-    """A measured vector is made in the room of the first row."""
+    """A measured vector is made in the room of the first row. A slice ends here, so no update may wait any longer."""
     for unit in learners:
+        catch_up_all(unit, mean_input, settings.N)
         address = unit.student
         if unit.measured_weights:
             address = address_of(rows, 0)
