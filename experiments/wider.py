@@ -125,9 +125,11 @@ def races(scale: int, folder: Path) -> Iterator[dict[str, Job]]:
         yield peers | {f"rls at N = {N}": (lab("rls", dataclasses.replace(REAL, N=N), runs=8), examples)}
 
 
-def against_peers(experiment: Experiment, axes: Any) -> None:
+def against_peers(experiment: Experiment, axes: Any) -> dict[str, float]:
+    """Returns each race's speed over that of its first peer."""
     scale, repeats = experiment.size((100, 3), (1, 1))
     found = {}
+    leads = {}
     with tempfile.TemporaryDirectory() as folder:
         for jobs in races(scale, Path(folder)):
             costs = {
@@ -136,6 +138,7 @@ def against_peers(experiment: Experiment, axes: Any) -> None:
             }
             name, cost = costs.popitem()
             found[name] = cost * 1e9
+            leads[name] = next(iter(costs.values())) / cost
             ratios = " and ".join(f"{other / cost:.3g} times {peer}" for peer, other in costs.items())
             experiment.report(f"{name}: {found[name]:,.0f} ns an example, {ratios}")
     experiment.plot(axes, "wider problems", list(found.values()), range(len(found)), "o")
@@ -143,16 +146,21 @@ def against_peers(experiment: Experiment, axes: Any) -> None:
     axes.set_yticks(range(len(found)), list(found))
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
+    return leads
 
 
 def main() -> None:
     experiment = Experiment(__file__, __doc__)
-    figure, axes = experiment.figure()
+    figure, (left, right) = experiment.figure(columns=2)
     cores = torch.get_num_threads()
     with threadpool_limits(1):
         torch.set_num_threads(1)
-        against_peers(experiment, axes)
+        leads = against_peers(experiment, left)
     torch.set_num_threads(cores)
+    experiment.plot(right, "leads", list(leads.values()), range(len(leads)), "o")
+    right.set(xscale="log", xlabel="times the torch loop, or scikit-learn", ylim=left.get_ylim(), yticklabels=[])
+    right.set_yticks(range(len(leads)))
+    right.grid(alpha=0.3)
     experiment.save(figure)
 
 

@@ -127,7 +127,7 @@ class TorchEngine(OnDevice):
             T = next(batches)
             output, sound = self.learner.learn(T, now, further)
             learned += sound
-            losses += loss_of(output.detach(), T, setup.source.regression).view(len(sound), -1).sum(1)
+            losses += loss_of(output.detach(), T, setup.source.regression).view(len(sound), -1).sum(1) * sound
             self.draws.after(end - 1)
             if end in wanted:
                 record()
