@@ -50,7 +50,9 @@ class EngineChoice:
         wanted = Fused.name if one_of("engine", name, NAMES) == AUTO else name
         if device.type != "cpu":
             needs = needs | {"cuda" if device.type == "cuda" else "another device": f"the device {device}"}
-        kind = nearest_to([engine for engine in ENGINES if engine.name == wanted], needs)
+        named = [engine for engine in ENGINES if engine.name == wanted]
+        on_gpu = [engine for engine in named if "cuda" in engine.support.needs & needs.keys()]
+        kind = nearest_to(on_gpu or named, needs)
         try:
             kind.support.require(needs)
         except Unsupported as reason:
