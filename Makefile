@@ -10,7 +10,7 @@ test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "slow and not long"
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -19,6 +19,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 findings: .venv/installed
+	$(BIN)/pytest --numprocesses 2 -m long
 	.ci/findings
 
 gpu:

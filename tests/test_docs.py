@@ -14,7 +14,14 @@ def blocks(page):
 
 
 @pytest.mark.usefixtures("no_figure")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.stem == "studies"))
+        for page in PAGES
+        if blocks(page)
+    ],
+)
 @pytest.mark.slow
 def test_examples(page, cli):
     namespace = {"__name__": "__main__"}

@@ -219,6 +219,7 @@ def test_a_step_has_the_third_order_with_any_jacobian(exact_jacobian):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:There is no theory")
 def test_on_random_problems_no_curve_is_far_from_the_runs():
     declined = 0
