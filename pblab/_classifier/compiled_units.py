@@ -102,7 +102,6 @@ class CompiledUnits(Units):
         given = (np.zeros((0, 0)), indices, indices, np.zeros(1), np.zeros(1), 0.0)
         self._learn = _without_dispatch(_learn, (*self._to_learn, *given))
         cube = np.zeros((0, 0, 0))
-        self._filling = self._empty_row()
         self.are_finite = _without_dispatch(_are_finite, (self.state,))
         self._measure = _without_dispatch(measured_vectors, (self._settings, self._table, self.student))
         self._fields = _without_dispatch(fill_products, (cube, cube, self._empty_row(), cube))
@@ -119,7 +118,7 @@ class CompiledUnits(Units):
 
     def fields(self, measured: Floats, matrix: Floats) -> Floats | None:
         fields = np.empty((len(matrix), len(measured)))
-        self._fields(measured[None], matrix[None], self._filling, fields[None])
+        self._fields(measured[None], matrix[None], self._empty_row(), fields[None])  # each thread needs its own room
         return fields if self.are_finite(fields.ravel()) else None
 
     def _empty_row(self) -> Floats:

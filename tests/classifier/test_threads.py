@@ -34,3 +34,13 @@ def test_learning_refusing_answering_and_storing_at_once():
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda call: call(), calls))
     assert_same_model(shared, alone)
+
+
+def test_answers_at_once_are_those_of_one_thread():
+    generator = np.random.default_rng(0)
+    parts = generator.normal(size=(4, 3000, 200))
+    model = Classifier("perceptron").fit(parts[0], parts[0, :, 0] > 0)
+    alone = [model.decision_function(part) for part in parts]
+    with ThreadPoolExecutor(len(parts)) as pool:
+        for _ in range(20):
+            np.testing.assert_array_equal(list(pool.map(model.decision_function, parts)), alone)
